@@ -1,0 +1,80 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The `guest` fixture: one guest serves many tests, and is reset and checked after each."""
+
+import pytest
+
+from selftests.lab import kernels
+from selftests.lab.vm import Guest, Machine
+
+NEXT_TEST = pytest.StashKey()
+
+
+def _machine(item):
+    """The guest that a test needs, or None."""
+    if item is None or "guest" not in item.fixturenames:
+        return None
+    marker = item.get_closest_marker("machine")
+    return Machine(item.callspec.params["guest"], **(marker.kwargs if marker else {}))
+
+
+def pytest_generate_tests(metafunc):
+    if "guest" not in metafunc.fixturenames:
+        return
+    names = ("debug",)
+    if marker := metafunc.definition.get_closest_marker("kernels"):
+        names = marker.args
+    elif metafunc.definition.get_closest_marker("all_kernels"):
+        names = kernels.NAMES
+    metafunc.parametrize("guest", names, indirect=True)
+
+
+def pytest_collection_modifyitems(items):
+    """Run tests that need no guest first, and those that can share one together."""
+
+    def order(item):
+        machine = _machine(item)
+        if machine is None:
+            return (-1, False, "")
+        special = machine != Machine(machine.kernel)
+        return (kernels.NAMES.index(machine.kernel), special, repr(machine))
+
+    items.sort(key=order)
+
+
+def pytest_runtest_protocol(item, nextitem):
+    item.stash[NEXT_TEST] = nextitem
+
+
+@pytest.fixture(scope="session")
+def running_guests():
+    guests = []
+    yield guests
+    for guest in guests:
+        guest.close()
+
+
+@pytest.fixture
+def guest(request, running_guests):
+    """A guest in which no module of ours or of a test's is loaded.
+
+    Afterwards everything is taken down and unloaded, and the kernel's log must be
+    clean. The leak scan is slow, so it follows the last test of each file.
+    """
+    machine = _machine(request.node)
+    if running_guests and not (running_guests[0].alive and running_guests[0].machine == machine):
+        running_guests.pop().close()
+    if not running_guests:
+        running_guests.append(Guest(machine))
+    guest = running_guests[0]
+    yield guest
+    if not guest.alive:
+        return
+    following = request.node.stash[NEXT_TEST]
+    try:
+        guest.run("/src/selftests/lab/guest/reset")
+        print(guest.check_log())
+        if _machine(following) != machine or following.path != request.node.path:
+            guest.check_leaks()
+    except BaseException:
+        guest.close()
+        raise

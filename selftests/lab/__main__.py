@@ -1,0 +1,66 @@
+# SPDX-License-Identifier: GPL-2.0
+"""python3 -m selftests.lab {build,shell,test}"""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from . import host, image, kernels
+from .vm import Guest, Machine
+
+REQUIREMENTS = host.LAB.parent / "requirements.txt"
+
+
+def _test_python() -> Path:
+    """The interpreter of a virtual environment with pytest and the Python linters."""
+
+    def install(folder: Path) -> None:
+        host.output([sys.executable, "-m", "venv", folder])
+        pip = [folder / "bin/pip", "install", "-r", REQUIREMENTS]
+        host.step("installing the test tools", pip)
+
+    host.prepare()
+    key = host.digest(sys.version, REQUIREMENTS.read_text())
+    return host.cached("python", key, install) / "bin/python"
+
+
+def _build() -> None:
+    image.root_disk()
+    for name in kernels.NAMES:
+        image.initramfs(kernels.get(name))
+
+
+def _shell(kernel: str) -> None:
+    with Guest(Machine(kernel, console=True)) as guest:
+        guest.run("modprobe -a nvmet-fast-tcp nvme-tcp null_blk")
+        guest.hand_over()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python3 -m selftests.lab")
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("build", help="build the guest image and the debug kernel")
+    shell = commands.add_parser("shell", help="open a guest with the modules loaded")
+    shell.add_argument("--kernel", choices=kernels.NAMES, default="stable")
+    commands.add_parser("test", help="run pytest with the remaining arguments", add_help=False)
+    options, rest = parser.parse_known_args()
+    if options.command == "test":
+        python = _test_python()
+        if not rest:
+            _build()  # here, where its progress shows
+        os.chdir(host.CHECKOUT)
+        os.execv(python, [str(python), "-B", "-m", "pytest", "-v", "--durations=10", *rest])
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    elif options.command == "build":
+        _build()
+    else:
+        _shell(options.kernel)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except host.LabError as error:
+        sys.exit(f"lab: {error}")

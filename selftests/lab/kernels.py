@@ -1,0 +1,81 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The three kernels that the lab boots."""
+
+import functools
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import host, root
+
+NAMES = ("debug", "stable", "backports")
+DEBUG_CONFIG = host.LAB / "debug-kernel.config"
+
+# Objects go once the modules are installed; external builds need only what is left.
+BUILD_DEBUG = """
+cd "$1"
+mkdir source
+tar -xf "$2" -C source --strip-components=1
+cd source
+make KCONFIG_ALLCONFIG="$3" allnoconfig
+if grep -vxFf .config "$3"; then
+    echo "the options above did not take effect"
+    exit 1
+fi
+make -j"$4" bzImage modules
+make INSTALL_MOD_PATH="$1" modules_install
+cp arch/x86/boot/bzImage "$1/vmlinuz"
+find . -name '*.o' -not -path './scripts/*' -not -path './tools/*' -delete
+"""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    release: str
+    image: Path
+    modules: Path
+    build_dir: Path  # KDIR, as seen from inside the root
+
+
+def _debian(name: str) -> Kernel:
+    releases = sorted(
+        (folder.name for folder in (root.path() / "usr/lib/modules").iterdir()),
+        key=lambda release: [int(number) for number in re.findall(r"\d+", release)],
+    )
+    if len(releases) != 2:
+        raise host.LabError(f"expected a stable and a backports kernel, found {releases}")
+    release = releases[0 if name == "stable" else 1]
+    return Kernel(
+        name,
+        release,
+        root.path() / f"boot/vmlinuz-{release}",
+        root.path() / "usr/lib/modules" / release,
+        Path("/usr/lib/modules") / release / "build",
+    )
+
+
+def _debug() -> Kernel:
+    source = min((root.path() / "usr/src").glob("linux-source-*.tar.xz"))
+
+    def build(folder: Path) -> None:
+        config = folder / "wanted.config"
+        config.write_text(DEBUG_CONFIG.read_text())
+        tarball = Path("/usr/src") / source.name
+        host.step(
+            "building the debug kernel (about 25 CPU-minutes, once)",
+            root.command("sh", "-ec", BUILD_DEBUG, "sh", folder, tarball, config, str(host.JOBS)),
+        )
+
+    key = host.digest(get("stable").release, DEBUG_CONFIG.read_text())
+    folder = host.cached("debug-kernel", key, build)
+    modules = next((folder / "lib/modules").iterdir())
+    return Kernel("debug", modules.name, folder / "vmlinuz", modules, folder / "source")
+
+
+@functools.cache
+def get(name: str) -> Kernel:
+    """A kernel by its lab name, built on first use."""
+    if name not in NAMES:
+        raise host.LabError(f"no kernel {name!r}: choose from {', '.join(NAMES)}")
+    return _debug() if name == "debug" else _debian(name)

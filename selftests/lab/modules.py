@@ -1,0 +1,84 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Compile the checkout for a guest: natively, in the root, and outside the checkout."""
+
+import shutil
+from pathlib import Path
+
+from . import host, root
+from .kernels import Kernel
+
+SOURCES = ("Kbuild", "Makefile", "drivers", "include")
+SOURCE_SUFFIXES = {"", ".c", ".h", ".sh"}
+
+
+def _sync(folder: Path) -> None:
+    """Make folder's sources equal to the checkout's, touching only those that differ."""
+    wanted = set()
+    for top in (host.CHECKOUT / name for name in SOURCES):
+        for source in (top, *top.rglob("*")):
+            if not source.is_file() or source.suffix not in SOURCE_SUFFIXES:
+                continue
+            if source.name.startswith(".") or source.name.endswith(".mod.c"):
+                continue
+            copy = folder / source.relative_to(host.CHECKOUT)
+            wanted.add(copy)
+            if not copy.exists() or copy.read_bytes() != source.read_bytes():
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(source, copy)
+    manifest = folder / "sources.list"
+    if manifest.exists():
+        for gone in set(map(Path, manifest.read_text().splitlines())) - wanted:
+            gone.unlink(missing_ok=True)
+    manifest.write_text("".join(f"{copy}\n" for copy in wanted))
+
+
+def make(kernel: Kernel, *arguments: str) -> tuple[Path, str]:
+    """Run the project's Makefile against a kernel; return the build folder and the output."""
+    folder = host.CACHE / f"build-{kernel.name}-{host.digest(str(kernel.image))}"
+    with host.locked(folder.name):
+        folder.mkdir(exist_ok=True)
+        _sync(folder)
+        command = ["make", f"-j{host.JOBS}", f"KDIR={kernel.build_dir}", "W=1", "KCFLAGS=-Werror"]
+        title = f"building the modules for {kernel.release}"
+        return folder, host.step(title, root.command(*command, "-C", folder, *arguments))
+
+
+def build(kernel: Kernel) -> list[Path]:
+    """The project's modules for a kernel."""
+    folder, _ = make(kernel)
+    objects = (folder / "modules.order").read_text().split()
+    return [(folder / name).with_suffix(".ko") for name in objects]
+
+
+def index(kernel: Kernel, built: list[Path]) -> list[Path]:
+    """modprobe's index of the kernel's modules and ours, so that aliases work as installed."""
+
+    def depmod(folder: Path) -> None:
+        tree = folder / "lib/modules" / kernel.release
+        (tree / "updates").mkdir(parents=True)
+        for module in built:
+            shutil.copy(module, tree / "updates")
+        for name in ("modules.order", "modules.builtin", "modules.builtin.modinfo"):
+            shutil.copy(kernel.modules / name, tree)
+        (tree / "kernel").symlink_to(kernel.modules / "kernel")
+        host.step("indexing the modules", root.command("depmod", "-b", folder, kernel.release))
+
+    # depmod takes a while, and its result changes only with these facts.
+    facts = host.output(root.command("modinfo", *built)).splitlines()
+    key = [line for line in facts if line.startswith(("name:", "alias:", "depends:", "softdep:"))]
+    folder = host.cached(f"index-{kernel.name}", host.digest(str(kernel.image), *key), depmod)
+    return list((folder / "lib/modules" / kernel.release).glob("modules.*"))
+
+
+def program(*sources: Path) -> Path:
+    """Compile a static C program, which runs both in guests and on the host."""
+    name = sources[0].stem
+
+    def compile_it(folder: Path) -> None:
+        inside = [Path("/src") / source.relative_to(host.CHECKOUT) for source in sources]
+        flags = ["-O2", "-Wall", "-Wextra", "-Werror", "-static", "-pthread", "-o", folder / name]
+        units = [source for source in inside if source.suffix == ".c"]
+        host.step(f"compiling {name}", root.command("gcc", *flags, *units))
+
+    key = host.digest(*(source.read_bytes() for source in sources))
+    return host.cached(f"program-{name}", key, compile_it) / name
