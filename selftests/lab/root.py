@@ -16,7 +16,7 @@ PACKAGES = (
     *("libnl-genl-3-200", "linux-perf", "python3-prometheus-client", "python3-rich"),
     *("systemd", "udev"),
     # In the chroot.
-    *("bc", "bison", "build-essential", "cpio", "flex", "libelf-dev", "libssl-dev"),
+    *("bc", "bison", "build-essential", "ccache", "cpio", "flex", "libelf-dev", "libssl-dev"),
     *("linux-source", "qemu-system-x86", "shellcheck", "sparse", "xz-utils"),
 )
 
