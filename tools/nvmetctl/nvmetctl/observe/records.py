@@ -1,0 +1,166 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The blkfast family's messages as typed records; see Documentation/netlink/blkfast.yaml.
+
+A field's name is its attribute's, and is also its key in JSON output. What a
+newer kernel adds is tolerated: attributes are skipped, enum values become "unknown".
+"""
+
+import enum
+import errno
+import struct
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar
+
+FAMILY = "blkfast"
+VERSION = 1
+EVENT_GROUP = "events"
+BATCH_BUCKETS = 10
+LATENCY_BUCKETS = 26
+
+# Inclusive upper bounds of all buckets but the last, which has none.
+BATCH_BOUNDS = tuple((2 << bucket) - 1 for bucket in range(BATCH_BUCKETS - 1))
+LATENCY_BOUNDS_NS = tuple(1024 << bucket for bucket in range(LATENCY_BUCKETS - 1))
+
+
+class Command(enum.IntEnum):
+    POLLER_GET = 1
+    CONNECTION_GET = 2
+    VOLUME_GET = 3
+    EVENT_NTF = 4
+
+
+def u32(data: bytes) -> int:
+    return int(struct.unpack("=I", data)[0])
+
+
+def u64(data: bytes) -> int:
+    return int(struct.unpack("=Q", data)[0])
+
+
+def u64_array(data: bytes) -> tuple[int, ...]:
+    return struct.unpack(f"={len(data) // 8}Q", data)
+
+
+def flag(_: bytes) -> bool:
+    return True
+
+
+def string(data: bytes) -> str:
+    return data.partition(b"\0")[0].decode(errors="backslashreplace")
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Decodes a C enum that counts from 0."""
+
+    names: tuple[str, ...]
+
+    def __call__(self, data: bytes) -> str:
+        value = u32(data)
+        return self.names[value] if value < len(self.names) else "unknown"
+
+
+CONNECTION_STATE = Choice(("connecting", "live", "draining"))
+VOLUME_MODE = Choice(("polled", "interrupt", "worker", "file", "null"))
+EVENT_TYPE = Choice(("connect", "disconnect", "refusal"))
+
+
+def _attribute(number: int, decoder: Callable[[bytes], object], **options: Any) -> Any:
+    return field(metadata={"number": number, "decoder": decoder}, **options)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Poller:
+    cpu: int = _attribute(2, u32)
+    pid: int = _attribute(3, u32)
+    retired: bool = _attribute(4, flag, default=False)
+    sources: int = _attribute(5, u32)
+    busy_ns: int = _attribute(6, u64)
+    spin_ns: int = _attribute(7, u64)
+    sleep_ns: int = _attribute(8, u64)
+    sleeps: int = _attribute(9, u64)
+    requests: int = _attribute(10, u64)
+    batches: tuple[int, ...] = _attribute(11, u64_array)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Connection:
+    id: int = _attribute(2, u32)
+    poller: int = _attribute(3, u32)
+    transport: str = _attribute(4, string)
+    state: str = _attribute(5, CONNECTION_STATE)
+    address: str = _attribute(6, string)
+    port: int = _attribute(7, u32)
+    host: str | None = _attribute(8, string, default=None)
+    target: str | None = _attribute(9, string, default=None)
+    controller: int | None = _attribute(10, u32, default=None)
+    queue: int | None = _attribute(11, u32, default=None)
+    depth: int | None = _attribute(12, u32, default=None)
+    in_flight: int = _attribute(13, u32)
+    oldest_ns: int = _attribute(14, u64)
+    buffer_bytes: int = _attribute(15, u64)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Volume:
+    id: int = _attribute(2, u32)
+    frontend: str = _attribute(3, string)
+    target: str = _attribute(4, string)
+    unit: int = _attribute(5, u32)
+    path: str = _attribute(6, string)
+    mode: str = _attribute(7, VOLUME_MODE)
+    size: int = _attribute(8, u64)
+    block_size: int = _attribute(9, u32)
+    reads: int = _attribute(10, u64)
+    read_bytes: int = _attribute(11, u64)
+    writes: int = _attribute(12, u64)
+    write_bytes: int = _attribute(13, u64)
+    flushes: int = _attribute(14, u64)
+    discards: int = _attribute(15, u64)
+    zeroes: int = _attribute(16, u64)
+    errors: int = _attribute(17, u64)
+    in_flight: int = _attribute(18, u32)
+    latency: tuple[int, ...] | None = _attribute(19, u64_array, default=None)
+    latency_sum_ns: int | None = _attribute(20, u64, default=None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    type: str = _attribute(1, EVENT_TYPE)
+    object: str = _attribute(2, string)
+    reason: str = _attribute(3, string, default="")
+    host: str | None = _attribute(4, string, default=None)
+    address: str | None = _attribute(5, string, default=None)
+    pid: int | None = _attribute(6, u32, default=None)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Three dumps, taken one after the other."""
+
+    seconds: float  # on the monotonic clock
+    pollers: list[Poller]
+    connections: list[Connection]
+    volumes: list[Volume]
+
+
+Record = TypeVar("Record", Poller, Connection, Volume, Event)
+
+# Each field's name, attribute number and decoder.
+LAYOUTS: dict[type, list[tuple[str, int, Callable[[bytes], object]]]] = {
+    kind: [(f.name, f.metadata["number"], f.metadata["decoder"]) for f in fields(kind)]
+    for kind in (Poller, Connection, Volume, Event)
+}
+
+
+def decode(kind: type[Record], attributes: Mapping[int, bytes]) -> Record:
+    try:
+        values: dict[str, Any] = {
+            name: decoder(attributes[number])
+            for name, number, decoder in LAYOUTS[kind]
+            if number in attributes
+        }
+        return kind(**values)
+    except (struct.error, TypeError) as error:
+        raise OSError(errno.EBADMSG, f"malformed {kind.__name__.lower()}: {error}") from None
