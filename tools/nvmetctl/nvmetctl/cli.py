@@ -1,0 +1,78 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The command line's root. A command's module is imported only when it is used."""
+
+import importlib
+from typing import Any
+
+import click
+
+from . import __version__, output
+from .errors import Error, Unavailable
+
+# command: (module, name in it)
+COMMANDS = {
+    "export": ("commands.export", "export"),
+    "unexport": ("commands.export", "unexport"),
+    "apply": ("commands.files", "apply"),
+    "restore": ("commands.files", "restore"),
+    "retry": ("commands.files", "retry"),
+    "save": ("commands.files", "save"),
+    "clear": ("commands.files", "clear"),
+    "import-spdk": ("commands.files", "import_spdk"),
+    "subsystem": ("commands.subsystem", "subsystem"),
+    "namespace": ("commands.namespace", "namespace"),
+    "port": ("commands.port", "port"),
+    "referral": ("commands.referral", "referral"),
+    "host": ("commands.host", "host"),
+    "discovery": ("commands.settings", "discovery"),
+    "poller": ("commands.settings", "poller"),
+    "show": ("observe.commands", "show"),
+    "top": ("observe.commands", "top"),
+    "events": ("observe.commands", "events"),
+    "metrics": ("observe.commands", "metrics"),
+    "doctor": ("observe.commands", "doctor"),
+    "takeover": ("takeover", "takeover"),
+}
+
+
+class Root(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module, name = COMMANDS[cmd_name]
+        command: click.Command = getattr(importlib.import_module(f"nvmetctl.{module}"), name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except Error as error:
+            failure = error
+        except OSError as error:
+            place = f"{error.filename}: " if error.filename else ""
+            message = f"{place}{error.strerror or error}"
+            if isinstance(error, PermissionError):
+                failure = Unavailable(f"{message}; run this as root")
+            else:
+                failure = Error(message)
+        output.note(str(failure))
+        ctx.exit(failure.exit_code)
+
+
+@click.group(cls=Root, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message="nvmetctl %(version)s")
+def cli() -> None:
+    """Configure and watch the nvmet-fast NVMe over Fabrics target.
+
+    Start with `nvmetctl export DEVICE --host NQN`. Changes take effect at once, and
+    last beyond a reboot after `nvmetctl save`.
+    """
+
+
+def main() -> None:
+    cli(prog_name="nvmetctl")

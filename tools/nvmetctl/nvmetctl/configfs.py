@@ -1,0 +1,174 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The kernel's configfs tree: find it, change it, and read it into the model."""
+
+import contextlib
+import errno
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from . import attributes, system
+from .errors import Unavailable
+from .model import AnaGroup, Config, Host, Namespace, Pollers, Port, Referral, Subsystem
+
+POLLERS = "pollers"  # our name for blkfast's folder, which lies beside the target's
+
+T = TypeVar("T")
+
+
+class Tree:
+    """File operations on names relative to the target's folder."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def _path(self, name: str) -> str:
+        if name.startswith(f"{POLLERS}/"):
+            return f"{self.root.parent}/blkfast{name.removeprefix(POLLERS)}"
+        return f"{self.root}/{name}"
+
+    def instance(self) -> int:
+        """A number that changes when the module is loaded again."""
+        return self.root.stat().st_ino
+
+    def children(self, name: str) -> list[str]:
+        return sorted(os.listdir(self._path(name)))
+
+    def links(self, name: str) -> dict[str, str]:
+        """The links in a folder, by their target's name: a link may be called anything."""
+        found = {}
+        for link in self.children(name):
+            with contextlib.suppress(FileNotFoundError):
+                found[os.path.basename(os.readlink(self._path(f"{name}/{link}")))] = link
+        return found
+
+    def read(self, name: str) -> str:
+        descriptor = os.open(self._path(name), os.O_RDONLY)
+        try:
+            return os.fsdecode(os.read(descriptor, 4096)).removesuffix("\n")
+        finally:
+            os.close(descriptor)
+
+    def write(self, name: str, text: str) -> None:
+        descriptor = os.open(self._path(name), os.O_WRONLY | os.O_TRUNC)
+        try:
+            os.write(descriptor, os.fsencode(text + "\n"))
+        finally:
+            os.close(descriptor)
+
+    def create(self, name: str) -> None:
+        os.mkdir(self._path(name))
+
+    def remove(self, name: str) -> None:
+        os.rmdir(self._path(name))
+
+    def link(self, name: str, target: str) -> None:
+        os.symlink(self._path(target), self._path(name))
+
+    def unlink(self, name: str) -> None:
+        folder, _, target = name.rpartition("/")
+        try:
+            named_alike = os.path.basename(os.readlink(self._path(name))) == target
+        except FileNotFoundError:
+            named_alike = False
+        link = target if named_alike else self.links(folder).get(target, target)
+        os.unlink(self._path(f"{folder}/{link}"))
+
+
+def find_root() -> Path | None:
+    """Our tree, if the module is loaded. `nvmet` is ours only when the module says so."""
+    takeover = system.read(system.path("/sys/module/nvmet_fast/parameters/takeover"))
+    name = "nvmet" if takeover in ("Y", "1") else "nvmet-fast"
+    root = system.path(f"/sys/kernel/config/{name}")
+    return root if root.is_dir() else None
+
+
+def _load_module() -> None:
+    import subprocess
+
+    if os.geteuid():
+        raise Unavailable("the nvmet-fast module is not loaded; run this as root to load it")
+    search = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin:" + os.environ.get("PATH", "")}
+    try:
+        modprobe = subprocess.run(
+            ["modprobe", "nvmet-fast"], env=search, capture_output=True, text=True, check=False
+        )
+    except FileNotFoundError:
+        raise Unavailable("cannot load nvmet-fast: there is no modprobe; install kmod") from None
+    if modprobe.returncode:
+        raise Unavailable(
+            f"cannot load nvmet-fast: {modprobe.stderr.strip()}; `nvmetctl doctor` looks for why"
+        )
+
+
+def open_tree(load: bool = False) -> Tree:
+    module = system.path("/sys/module/nvmet_fast")
+    if load and system.is_real() and not find_root():
+        _load_module()
+    if root := find_root():
+        return Tree(root)
+    if module.is_dir():
+        raise Unavailable(
+            "configfs is not mounted; run `mount -t configfs configfs /sys/kernel/config`"
+        )
+    raise Unavailable("the nvmet-fast module is not loaded; run `modprobe nvmet-fast`")
+
+
+def _fill(tree: Tree, prefix: str, owner: T) -> T:
+    for attribute in attributes.of(owner):
+        text = tree.read(prefix + attribute.file)
+        try:
+            value = attribute.parse(text)
+        except ValueError:
+            value = text  # another tool wrote what we would not, such as a relative path
+        setattr(owner, attribute.field, value)
+    return owner
+
+
+def _each(tree: Tree, folder: str, read_one: Callable[[Tree, str], T]) -> dict[str, T]:
+    found = {}
+    for name in tree.children(folder):
+        try:
+            found[name] = read_one(tree, f"{folder}/{name}/")
+        except OSError as error:
+            # Readers take no lock, so an object may go while it is being read.
+            if error.errno not in (errno.ENOENT, errno.ENODEV) or name in tree.children(folder):
+                raise
+    return found
+
+
+def _leaves(tree: Tree, folder: str, kind: Callable[[], T]) -> dict[str, T]:
+    return _each(tree, folder, lambda tree, prefix: _fill(tree, prefix, kind()))
+
+
+def _numbered(objects: dict[str, T]) -> dict[int, T]:
+    return {int(name): objects[name] for name in sorted(objects, key=int)}
+
+
+def _subsystem(tree: Tree, prefix: str) -> Subsystem:
+    subsystem = _fill(tree, prefix, Subsystem())
+    subsystem.allowed_hosts = set(tree.links(prefix + "allowed_hosts"))
+    subsystem.namespaces = _numbered(_leaves(tree, prefix + "namespaces", Namespace))
+    return subsystem
+
+
+def _port(tree: Tree, prefix: str) -> Port:
+    port = _fill(tree, prefix, Port())
+    port.subsystems = set(tree.links(prefix + "subsystems"))
+    port.ana_groups = _numbered(_leaves(tree, prefix + "ana_groups", AnaGroup))
+    port.referrals = _leaves(tree, prefix + "referrals", Referral)
+    return port
+
+
+def read(tree: Tree) -> Config:
+    """The configuration that is in effect."""
+    try:
+        config = _fill(tree, "", Config())
+        config.pollers = _fill(tree, f"{POLLERS}/", Pollers())
+        config.hosts = _leaves(tree, "hosts", Host)
+        config.subsystems = _each(tree, "subsystems", _subsystem)
+        config.ports = _numbered(_each(tree, "ports", _port))
+    except PermissionError as error:
+        raise Unavailable(f"{error.filename}: permission denied; run this as root") from None
+    return config

@@ -1,0 +1,117 @@
+# SPDX-License-Identifier: GPL-2.0
+"""A target's configuration. Defaults are those of a new object in the kernel."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+DISCOVERY_NQN = "nqn.2014-08.org.nvmexpress.discovery"
+ZERO_ID = "00000000-0000-0000-0000-000000000000"
+MAX_NSID = 1024
+MAX_PORT_ID = 65535
+MAX_ANA_GROUP = 128
+
+
+@dataclass
+class Host:
+    key: str = field(default="", repr=False)
+    ctrl_key: str = field(default="", repr=False)
+    hash: str = "hmac(sha256)"
+    dhgroup: str = "null"
+
+
+@dataclass
+class Namespace:
+    path: str = ""
+    uuid: str = ""  # empty until identity.py chooses one
+    nguid: str = ZERO_ID
+    block_size: int = 0
+    qos: str = ""
+    buffered_io: bool = False
+    reservations: bool = False
+    ana_group: int = 1
+    enable: bool = False
+
+
+@dataclass
+class Subsystem:
+    allow_any_host: bool = False
+    serial: str = ""  # empty until identity.py chooses one
+    model: str = "Linux"
+    firmware: str = ""  # empty: whatever the kernel has
+    version: str = "1.3"
+    ieee_oui: int = 0
+    vendor_id: int = 0
+    subsys_vendor_id: int = 0
+    cntlid_min: int = 1
+    cntlid_max: int = 65519
+    qid_max: int = 128
+    allowed_hosts: set[str] = field(default_factory=set)
+    namespaces: dict[int, Namespace] = field(default_factory=dict)
+
+
+@dataclass
+class Address:
+    trtype: str = ""
+    adrfam: str = ""
+    traddr: str = ""
+    trsvcid: str = ""
+    treq: str = "not specified"
+
+    @property
+    def endpoint(self) -> str:
+        """Transport, address and service, such as "tcp [::1]:4420"."""
+        address = f"[{self.traddr}]" if self.adrfam == "ipv6" else self.traddr
+        service = f":{self.trsvcid}" if self.trsvcid else ""
+        return f"{self.trtype} {address}{service}".strip() or "no address"
+
+
+@dataclass
+class Referral(Address):
+    portid: int = 0
+    enable: bool = False
+
+
+@dataclass
+class AnaGroup:
+    state: str = "inaccessible"
+
+
+@dataclass
+class Port(Address):
+    tls: bool = False
+    inline_data_size: int = -1
+    max_queue_size: int = -1
+    mdts: int = -1
+    subsystems: set[str] = field(default_factory=set)
+    ana_groups: dict[int, AnaGroup] = field(default_factory=lambda: {1: AnaGroup("optimized")})
+    referrals: dict[str, Referral] = field(default_factory=dict)
+
+
+@dataclass
+class Pollers:
+    cpus: str = ""  # empty: all
+    spin_us: str = "50"  # or "max"
+    latency_histograms: bool = False
+
+
+@dataclass
+class Config:
+    discovery_nqn: str = DISCOVERY_NQN
+    hosts: dict[str, Host] = field(default_factory=dict)
+    subsystems: dict[str, Subsystem] = field(default_factory=dict)
+    ports: dict[int, Port] = field(default_factory=dict)
+    pollers: Pollers | None = None  # None: leave them as they are
+
+    def namespaces(self) -> Iterator[tuple[str, int, Namespace]]:
+        for nqn, subsystem in self.subsystems.items():
+            for nsid, namespace in subsystem.namespaces.items():
+                yield nqn, nsid, namespace
+
+
+def namespace_name(nqn: str, nsid: int) -> str:
+    """Objects are named, here and by the kernel, by their folder in configfs."""
+    return f"subsystems/{nqn}/namespaces/{nsid}"
+
+
+def link_name(portid: int, nqn: str) -> str:
+    return f"ports/{portid}/subsystems/{nqn}"

@@ -1,0 +1,43 @@
+# SPDX-License-Identifier: GPL-2.0
+"""This machine's files. Tests move them all under the folder in $NVMETCTL_ROOT."""
+
+import os
+from pathlib import Path
+
+CONFIG_FILE = "/etc/nvmet-fast/config.json"
+RUN_FOLDER = "/run/nvmet-fast"
+
+
+def is_real() -> bool:
+    return not os.environ.get("NVMETCTL_ROOT")
+
+
+def path(absolute: str) -> Path:
+    return Path(os.environ.get("NVMETCTL_ROOT", "") + absolute)
+
+
+def read(file: Path) -> str:
+    """The text of a small file such as sysfs has, or "" if there is none."""
+    try:
+        return os.fsdecode(file.read_bytes()).strip()
+    except OSError:
+        return ""
+
+
+def replace_file(file: Path, content: bytes) -> None:
+    """Give file this content and mode 0600. A crash leaves either the old or the new."""
+    temporary = file.with_name(f".{file.name}.{os.urandom(6).hex()}")
+    descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        with open(descriptor, "wb") as stream:
+            stream.write(content)
+            stream.flush()
+            os.fsync(descriptor)
+        temporary.replace(file)
+    finally:
+        temporary.unlink(missing_ok=True)
+    folder = os.open(file.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)

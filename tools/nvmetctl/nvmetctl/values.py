@@ -1,0 +1,137 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Parsers from text to canonical values. Their ValueError says what was expected."""
+
+import binascii
+import re
+from collections.abc import Callable
+
+MAX_NAME_BYTES = 223
+MAX_PATH_BYTES = 4094  # with a newline, the most that configfs takes in one write
+MAX_CPUS = 8192
+
+
+def boolean(text: str) -> bool:
+    if text.lower() in ("1", "true", "yes", "y", "on"):
+        return True
+    if text.lower() in ("0", "false", "no", "n", "off"):
+        return False
+    raise ValueError("must be 0 or 1")
+
+
+def number(low: int, high: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        # No leading zero: the kernel would read octal where people mean decimal.
+        if re.fullmatch(r"0|-?[1-9][0-9]{0,19}|0[xX][0-9a-fA-F]{1,16}", text):
+            value = int(text, 0)
+            if low <= value <= high:
+                return value
+        raise ValueError(f"must be a whole number from {low} to {high}")
+
+    return parse
+
+
+def choice(*words: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text not in words:
+            raise ValueError("must be one of: " + ", ".join(filter(None, words)))
+        return text
+
+    return parse
+
+
+def ascii_text(length: int) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        text = text.strip(" ")
+        if not (text.isascii() and text.isprintable() and len(text) <= length):
+            raise ValueError(f"must be at most {length} printable ASCII characters")
+        return text
+
+    return parse
+
+
+def word(length: int) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        text = ascii_text(length)(text)
+        if " " in text:
+            raise ValueError("must not contain a space")
+        return text
+
+    return parse
+
+
+def name(text: str) -> str:
+    """An NQN or a referral's name. It becomes the name of a folder."""
+    if text in ("", ".", "..") or "/" in text or not text.isprintable() or text != text.strip():
+        raise ValueError("must be a printable name, with no '/' in it and no space around it")
+    if len(text.encode()) > MAX_NAME_BYTES:
+        raise ValueError(f"must be at most {MAX_NAME_BYTES} bytes long")
+    return text
+
+
+def device_path(text: str) -> str:
+    if text in ("", "(null)"):
+        return ""
+    if not text.isprintable() or len(text.encode()) > MAX_PATH_BYTES:
+        raise ValueError(f"must be printable and at most {MAX_PATH_BYTES} bytes long")
+    if not re.fullmatch(r"/.*|null:[0-9]+[KMGTkmgt]?|slice:.*", text):
+        raise ValueError("must be an absolute path, or null:SIZE such as null:1G")
+    return text
+
+
+def identifier(text: str) -> str:
+    """A UUID or an NGUID."""
+    digits = text.replace("-", "").lower()
+    if not re.fullmatch(r"[0-9a-f]{32}", digits):
+        raise ValueError("must be 32 hexadecimal digits, as uuidgen prints them")
+    return "-".join((digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))
+
+
+def block_size(text: str) -> int:
+    size = number(0, 1 << 16)(text)
+    if size and (size < 512 or size.bit_count() != 1):
+        raise ValueError("must be 0 (the device's own) or a power of two from 512 up")
+    return size
+
+
+def version(text: str) -> str:
+    if match := re.fullmatch(r"([0-9]{1,5})\.([0-9]{1,3})(?:\.([0-9]{1,3}))?", text):
+        major, minor, tertiary = map(int, match.groups("0"))
+        if major < 1 << 16 and minor < 256 and tertiary < 256:
+            return f"{major}.{minor}" + (f".{tertiary}" if tertiary else "")
+    raise ValueError("must be an NVMe version such as 1.3")
+
+
+def tls(text: str) -> bool:
+    return choice("", "none", "tls1.3", "connected", "reserved")(text) == "tls1.3"
+
+
+def dhchap_key(text: str) -> str:
+    if not text:
+        return text
+    match = re.fullmatch(r"DHHC-1:0[0-3]:([A-Za-z0-9+/]+={0,2}):", text)
+    if match and len(match[1]) % 4 == 0:
+        raw = binascii.a2b_base64(match[1])
+        secret, checksum = raw[:-4], int.from_bytes(raw[-4:], "little")
+        if len(secret) in (32, 48, 64) and binascii.crc32(secret) == checksum:
+            return text
+    raise ValueError("must be a whole key, as `nvme gen-dhchap-key` prints it")
+
+
+def cpu_list(text: str) -> str:
+    cpus: set[int] = set()
+    parts = text.split(",", MAX_CPUS) if text else []
+    for part in parts:
+        match = re.fullmatch(r" *([0-9]{1,4})(?:-([0-9]{1,4}))? *", part)
+        if not match or not int(match[1]) <= int(match[2] or match[1]) < MAX_CPUS:
+            raise ValueError("must be a list of CPUs such as 0-3,8")
+        cpus.update(range(int(match[1]), int(match[2] or match[1]) + 1))
+    firsts = sorted(cpu for cpu in cpus if cpu - 1 not in cpus)
+    lasts = sorted(cpu for cpu in cpus if cpu + 1 not in cpus)
+    return ",".join(f"{a}-{b}" if a < b else f"{a}" for a, b in zip(firsts, lasts, strict=True))
+
+
+def spin_time(text: str) -> str:
+    try:
+        return text if text == "max" else str(number(0, (1 << 32) - 2)(text))
+    except ValueError:
+        raise ValueError("must be a number of microseconds, or max") from None
