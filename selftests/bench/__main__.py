@@ -1,0 +1,79 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Compare nvmet-fast with stock nvmet in an emulated guest. Progress goes to standard error."""
+
+import argparse
+import json
+import sys
+from dataclasses import asdict
+
+from selftests.lab import host
+
+from . import profile, report, rig, suite
+from .loads import LOADS
+from .targets import OURS, TARGETS
+
+KERNELS = ("stable", "backports")
+
+
+def _options() -> argparse.Namespace:
+    titles = "".join(f"\n  {name:12} {load.title}" for name, load in LOADS.items())
+    parser = argparse.ArgumentParser(
+        prog="python3 -m selftests.bench",
+        description=__doc__,
+        epilog=f"loads (connections x depth):{titles}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("--kernel", choices=KERNELS, help="only this kernel")
+    add("--target", choices=TARGETS, help="only this target")
+    add("--load", choices=LOADS, metavar="LOAD", action="append", help="only this load; repeatable")
+    add("--section", choices=suite.SECTIONS, action="append", help="only this part; repeatable")
+    add(
+        "--profile",
+        choices=LOADS,
+        metavar="LOAD",
+        help="print instructions by kernel function instead (default: ours, on stable)",
+    )
+    add("--json", action="store_true", help="print JSON, with every sample, instead of tables")
+    options = parser.parse_args()
+    if options.profile and (options.load or options.section):
+        parser.error("--profile goes with neither --load nor --section")
+    if options.target == "stock" and options.section == ["histograms"]:
+        parser.error("stock has no histograms")
+    return options
+
+
+def _profile(options: argparse.Namespace) -> str:
+    target = TARGETS[options.target or OURS.name]
+    with rig.boot(options.kernel or KERNELS[0], [target], counting=True) as guest:
+        host.say(f"profiling {LOADS[options.profile].title}, {target.name}")
+        functions = profile.functions(guest, target, LOADS[options.profile])
+    if options.json:
+        return json.dumps([asdict(function) for function in functions], indent=2)
+    return report.profile(functions)
+
+
+def _compare(options: argparse.Namespace) -> str:
+    targets = [target for name, target in TARGETS.items() if options.target in (None, name)]
+    # Naming a load asks for its cost alone, unless sections are named too.
+    sections = options.section or (["cost"] if options.load else suite.SECTIONS)
+    runs = [
+        suite.run(kernel, targets, options.load or list(LOADS), sections)
+        for kernel in KERNELS
+        if options.kernel in (None, kernel)
+    ]
+    if options.json:
+        return json.dumps([asdict(results) for results in runs], indent=2)
+    return "\n\n".join(map(report.tables, runs))
+
+
+def main() -> None:
+    options = _options()
+    try:
+        print(_profile(options) if options.profile else _compare(options))
+    except host.LabError as error:
+        sys.exit(f"bench: {error}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,67 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Run the initiator natively, in a guest's network."""
+
+import contextlib
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from selftests.lab import host, modules
+from selftests.lab.qemu import GUEST_ADDRESS
+from selftests.lab.vm import Guest
+
+from .loads import Load
+from .targets import Target
+
+SOURCES = Path(__file__).resolve().parent / "initiator"
+
+
+def program() -> Path:
+    main = SOURCES / "initiator.c"
+    return modules.program(main, *sorted(set(SOURCES.glob("*.[ch]")) - {main}))
+
+
+class Client:
+    """A running initiator. Once it has failed, every method raises LabError."""
+
+    def __init__(self, process: subprocess.Popen[bytes]) -> None:
+        self._process = process
+        self._ask(b"")
+
+    def _ask(self, question: bytes) -> int:
+        assert self._process.stdin and self._process.stdout
+        with contextlib.suppress(BrokenPipeError):  # reported below
+            self._process.stdin.write(question)
+        if answer := self._process.stdout.readline():
+            return int(answer)
+        assert self._process.stderr
+        reason = self._process.stderr.read().decode().strip()
+        raise host.LabError(reason or f"the initiator ended with status {self._process.wait()}")
+
+    def completed(self) -> int:
+        return self._ask(b"c")
+
+    def median_latency_ns(self) -> int:
+        """The median since the last call."""
+        return self._ask(b"m")
+
+    def pause(self) -> int:
+        """End the load but stay connected; return the number of commands completed."""
+        return self._ask(b"p")
+
+
+@contextlib.contextmanager
+def running(guest: Guest, target: Target, load: Load, verify: bool = False) -> Iterator[Client]:
+    """Keep a target under a load. The block fails unless every command succeeds."""
+    arguments = [GUEST_ADDRESS, target.port, target.nqn]
+    arguments += [load.connections, load.depth, load.size, load.read_percent]
+    command = guest.qemu.beside(program(), *map(str, arguments), *["verify"] * verify)
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe) as process:
+        try:
+            client = Client(process)
+            yield client
+            client.pause()
+        except BaseException:
+            process.kill()
+            raise

@@ -1,0 +1,38 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The loads that are measured, and the goals that the project has set itself."""
+
+from dataclasses import dataclass
+
+KIB = 1024
+
+
+@dataclass(frozen=True)
+class Load:
+    connections: int
+    depth: int
+    size: int
+    read_percent: int
+    goal: float | None = None  # how many times cheaper than stock
+
+    @property
+    def title(self) -> str:
+        mix = {0: "write", 100: "read"}.get(self.read_percent, f"{self.read_percent}% read")
+        return f"{self.connections} x {self.depth}, {self.size // KIB} KiB {mix}"
+
+
+LOADS = {
+    "read": Load(4, 32, 4 * KIB, 100, goal=6),
+    "mixed": Load(4, 32, 4 * KIB, 70, goal=5),
+    "deep-read": Load(1, 64, 4 * KIB, 100),
+    "deep-write": Load(1, 64, 4 * KIB, 0, goal=1.9),
+    "wide-read": Load(32, 4, 4 * KIB, 100, goal=3.5),
+    "large-read": Load(4, 8, 128 * KIB, 100, goal=5),
+    "large-write": Load(4, 8, 128 * KIB, 0, goal=1.2),
+}
+ONE_AT_A_TIME = Load(1, 1, 4 * KIB, 100)
+FULL_QUEUES = Load(64, 127, 4 * KIB, 70)  # a queue of 128 entries holds 127 commands
+
+HISTOGRAM_GOAL_PERCENT = 5
+LATENCY_GOAL_RATIO = 0.85
+IDLE_CPU_GOAL_PERCENT = 1
+IDLE_QUEUE_GOAL_KIB = 256

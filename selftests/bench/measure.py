@@ -1,0 +1,102 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The measurements. Each takes a guest from rig.boot()."""
+
+import contextlib
+import itertools
+import re
+import statistics
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from selftests.lab import host
+from selftests.lab.vm import Guest
+
+from . import client
+from .loads import FULL_QUEUES, ONE_AT_A_TIME, Load
+from .targets import Target
+
+WARM_UP_SECONDS = 2
+WINDOW_SECONDS = 2
+WINDOWS = 3
+LATENCY_ROUNDS = 7
+LATENCY_SECONDS = 1
+SETTLE_SECONDS = 5
+IDLE_SECONDS = 10
+PAGE_KIB = 4
+
+
+@dataclass(frozen=True)
+class Figure:
+    median: float
+    samples: list[float]
+
+    @classmethod
+    def of(cls, samples: list[float]) -> "Figure":
+        return cls(statistics.median(samples), samples)
+
+
+def instructions_per_io(guest: Guest, target: Target, load: Load) -> Figure:
+    """All that a counting guest executes, divided by the commands that the host sees finish."""
+    marks = []
+    with client.running(guest, target, load) as initiator:
+        for seconds in (WARM_UP_SECONDS, *[WINDOW_SECONDS] * WINDOWS):
+            time.sleep(seconds)
+            marks.append((guest.qemu.qmp("query-replay")["icount"], initiator.completed()))
+    windows = [(b[0] - a[0], b[1] - a[1]) for a, b in itertools.pairwise(marks)]
+    if not all(instructions and ios for instructions, ios in windows):
+        raise host.LabError(f"{target.name} stalled under {load.title}")
+    return Figure.of([instructions / ios for instructions, ios in windows])
+
+
+@contextlib.contextmanager
+def histograms(guest: Guest) -> Iterator[None]:
+    switch = "/sys/kernel/config/blkfast/latency_histograms"
+    guest.run(f"echo 1 >{switch}")
+    yield
+    guest.run(f"echo 0 >{switch}")
+
+
+def latency_us(guest: Guest, targets: Sequence[Target]) -> dict[str, Figure]:
+    """Each round's median at depth 1. The targets take turns, to share the machine's moods."""
+    rounds: dict[str, list[float]] = {target.name: [] for target in targets}
+    for _, target in itertools.product(range(LATENCY_ROUNDS), targets):
+        with client.running(guest, target, ONE_AT_A_TIME) as initiator:
+            time.sleep(LATENCY_SECONDS)
+            initiator.median_latency_ns()  # drops the warm-up
+            time.sleep(LATENCY_SECONDS)
+            rounds[target.name].append(initiator.median_latency_ns() / 1000)
+    return {name: Figure.of(medians) for name, medians in rounds.items()}
+
+
+def _available_kib(guest: Guest) -> int:
+    """Memory that the kernel does not hold for itself.
+
+    MemFree leaves out the free pages on per-CPU lists, which can be many megabytes.
+    """
+    text = guest.run("cat /proc/zoneinfo")
+    pages = re.findall(r"^ +(?:pages free|count:|nr_file_pages|nr_anon_pages) +(\d+)$", text, re.M)
+    return sum(map(int, pages)) * PAGE_KIB
+
+
+@contextlib.contextmanager
+def idle_queues(guest: Guest, target: Target) -> Iterator[float]:
+    """Fill many queues and let them fall idle; yield the KiB that each then holds."""
+    before = _available_kib(guest)
+    with client.running(guest, target, FULL_QUEUES) as initiator:
+        time.sleep(WARM_UP_SECONDS)
+        initiator.pause()
+        time.sleep(SETTLE_SECONDS)
+        yield (before - _available_kib(guest)) / FULL_QUEUES.connections
+
+
+def poller_cpu_percent(guest: Guest) -> float:
+    """The pollers' share of one CPU, by the scheduler's account and not their own."""
+    files = " ".join(f"/proc/{pid}/schedstat" for pid in guest.run("pgrep ^blkfast/").split())
+
+    def run_seconds() -> float:
+        return sum(int(line.split()[0]) for line in guest.run(f"cat {files}").splitlines()) / 1e9
+
+    before = run_seconds()
+    time.sleep(IDLE_SECONDS)
+    return 100 * (run_seconds() - before) / IDLE_SECONDS

@@ -1,0 +1,120 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Results as reStructuredText tables, which read well in a terminal too."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from . import loads
+from .measure import Figure
+from .profile import Function
+from .suite import WITH_HISTOGRAMS, Results
+from .targets import OURS, STOCK
+
+PROFILE_ROWS = 80
+
+Row = dict[str, str]
+
+
+def _table(columns: Sequence[str], rows: Sequence[Row], text_columns: int = 1) -> str:
+    """A simple table, without the columns that no row fills."""
+    columns = [column for column in columns if any(column in row for row in rows)]
+    lines = [columns, *([row.get(column, "") for column in columns] for row in rows)]
+    widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
+    rule = ["=" * width for width in widths]
+
+    def render(cells: Sequence[str]) -> str:
+        padded = (
+            cell.ljust(width) if index < text_columns else cell.rjust(width)
+            for index, (cell, width) in enumerate(zip(cells, widths, strict=True))
+        )
+        return "  ".join(padded).rstrip()
+
+    return "\n".join(map(render, [rule, lines[0], rule, *lines[1:], rule]))
+
+
+def _verdict(goal: str, met: bool) -> Row:
+    return {"Goal": goal, "Met": "yes" if met else "NO"}
+
+
+def _by_target(values: dict[str, float], form: str) -> Row:
+    return {name.capitalize(): form.format(value) for name, value in values.items()}
+
+
+def _medians(figures: dict[str, Figure]) -> dict[str, float]:
+    return {name: figure.median for name, figure in figures.items()}
+
+
+def _costs(results: Results) -> list[Row]:
+    rows = []
+    for name, figures in results.instructions_per_io.items():
+        load, cost = loads.LOADS[name], _medians(figures)
+        row = {"Load": load.title} | _by_target(cost, "{:,.0f}")
+        if STOCK.name in cost and OURS.name in cost:
+            ratio = cost[STOCK.name] / cost[OURS.name]
+            row["Cheaper"] = f"{ratio:.2f}x"
+            if load.goal:
+                row |= _verdict(f"{load.goal:g}x", ratio >= load.goal)
+        rows.append(row)
+    return rows
+
+
+def _histograms(results: Results) -> list[Row]:
+    rows, goal = [], loads.HISTOGRAM_GOAL_PERCENT
+    for name, figures in results.instructions_per_io.items():
+        if WITH_HISTOGRAMS in figures:
+            off, on = figures[OURS.name].median, figures[WITH_HISTOGRAMS].median
+            extra = 100 * (on / off - 1)
+            row = {"Load": loads.LOADS[name].title, "Off": f"{off:,.0f}", "On": f"{on:,.0f}"}
+            rows.append(row | {"Extra": f"{extra:+.1f}%"} | _verdict(f"< {goal}%", extra < goal))
+    return rows
+
+
+def _latency_and_idle(results: Results) -> list[Row]:
+    rows = []
+    if latency := _medians(results.latency_us):
+        rows.append({"Measure": "Median read at depth 1"} | _by_target(latency, "{:.0f} us"))
+        if STOCK.name in latency and OURS.name in latency:
+            ratio, goal = latency[OURS.name] / latency[STOCK.name], loads.LATENCY_GOAL_RATIO
+            rows[-1] |= {"Ratio": f"{ratio:.2f}"} | _verdict(f"<= {goal}", ratio <= goal)
+    if cpu := results.idle_cpu_percent:
+        goal = loads.IDLE_CPU_GOAL_PERCENT
+        rows.append({"Measure": "Pollers' CPU, hosts idle"} | _by_target(cpu, "{:.2f}%"))
+        rows[-1] |= _verdict(f"< {goal}%", cpu[OURS.name] < goal)
+    if memory := results.idle_queue_kib:
+        goal = loads.IDLE_QUEUE_GOAL_KIB
+        rows.append({"Measure": "Memory of an idle queue"} | _by_target(memory, "{:,.0f} KiB"))
+        if OURS.name in memory:
+            rows[-1] |= _verdict(f"<= {goal} KiB", memory[OURS.name] <= goal)
+    return rows
+
+
+def tables(results: Results) -> str:
+    parts = (
+        ("Instructions per I/O", ("Load", "Stock", "Ours", "Cheaper"), _costs),
+        ("The same with latency histograms", ("Load", "Off", "On", "Extra"), _histograms),
+        ("Latency and idle cost", ("Measure", "Stock", "Ours", "Ratio"), _latency_and_idle),
+    )
+    return "\n\n".join(
+        f"{title}, Linux {results.kernel}:\n\n{_table((*columns, 'Goal', 'Met'), rows)}"
+        for title, columns, make_rows in parts
+        if (rows := make_rows(results))
+    )
+
+
+def profile(functions: Sequence[Function]) -> str:
+    total = sum(function.instructions for function in functions)
+
+    def cost(instructions: float) -> Row:
+        return {"Per I/O": f"{instructions:,.0f}", "Share": f"{instructions / total:.1%}"}
+
+    modules: dict[str, float] = defaultdict(float)
+    for function in functions:
+        modules[function.module] += function.instructions
+    totals = sorted([("all", total), *modules.items()], key=lambda item: -item[1])
+    by_module = [{"Module": module} | cost(instructions) for module, instructions in totals]
+    by_function = [
+        {"Function": function.name, "Module": function.module} | cost(function.instructions)
+        for function in functions[:PROFILE_ROWS]
+    ]
+    columns = ("Function", "Module", "Per I/O", "Share")
+    return f"{_table(columns, by_module)}\n\n{_table(columns, by_function, text_columns=2)}"

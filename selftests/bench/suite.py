@@ -1,0 +1,78 @@
+# SPDX-License-Identifier: GPL-2.0
+"""One kernel's run: which measurements are made, in which boot, and what they gave."""
+
+import contextlib
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from selftests.lab import host, kernels
+from selftests.lab.vm import Guest
+
+from . import measure, rig
+from .loads import LOADS
+from .measure import Figure
+from .targets import OURS, Target
+
+SECTIONS = ("cost", "histograms", "latency", "idle")
+WITH_HISTOGRAMS = "ours_with_histograms"
+
+
+@dataclass
+class Results:
+    """The inner keys are targets' names. What was not measured is absent."""
+
+    kernel: str
+    instructions_per_io: dict[str, dict[str, Figure]] = field(default_factory=dict)  # by load
+    latency_us: dict[str, Figure] = field(default_factory=dict)
+    idle_queue_kib: dict[str, float] = field(default_factory=dict)
+    idle_cpu_percent: dict[str, float] = field(default_factory=dict)
+
+
+def _cost(guest: Guest, target: Target, load: str, label: str) -> Figure:
+    figure = measure.instructions_per_io(guest, target, LOADS[load])
+    windows = " ".join(f"{sample:,.0f}" for sample in figure.samples)
+    host.say(f"{LOADS[load].title}, {label}: {windows} instructions per I/O")
+    return figure
+
+
+def _costs(
+    guest: Guest, targets: Sequence[Target], load: str, histograms: bool
+) -> dict[str, Figure]:
+    costs = {target.name: _cost(guest, target, load, target.name) for target in targets}
+    if histograms:
+        with measure.histograms(guest):
+            costs[WITH_HISTOGRAMS] = _cost(guest, OURS, load, "ours with histograms")
+    return costs
+
+
+def _idle(guest: Guest, targets: Sequence[Target], results: Results) -> None:
+    # All stay connected to the end, or one's teardown would count in the next one's favour.
+    with contextlib.ExitStack() as connected:
+        for target in targets:
+            host.say(f"idle queues, {target.name}")
+            held = connected.enter_context(measure.idle_queues(guest, target))
+            results.idle_queue_kib[target.name] = held
+        if OURS in targets:
+            results.idle_cpu_percent[OURS.name] = measure.poller_cpu_percent(guest)
+
+
+def run(
+    kernel: str, targets: Sequence[Target], loads: Sequence[str], sections: Collection[str]
+) -> Results:
+    results = Results(kernels.get(kernel).release)
+    histograms = "histograms" in sections and OURS in targets
+    if "cost" in sections or histograms:
+        host.say(f"booting {results.kernel} to count instructions")
+        compared = targets if "cost" in sections else [OURS]
+        with rig.boot(kernel, compared, counting=True) as guest:
+            for load in loads:
+                results.instructions_per_io[load] = _costs(guest, compared, load, histograms)
+    if "idle" in sections or "latency" in sections:
+        host.say(f"booting {results.kernel} in real time")
+        with rig.boot(kernel, targets, counting=False) as guest:
+            if "idle" in sections:
+                _idle(guest, targets, results)
+            if "latency" in sections:
+                host.say("latency at depth 1")
+                results.latency_us = measure.latency_us(guest, targets)
+    return results
