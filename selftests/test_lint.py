@@ -1,0 +1,132 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The linters, over every file that git tracks or would add."""
+
+import re
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from selftests.lab import host, kernels, modules, root
+
+SHELL = re.compile(rb"\A#!.*\b(ba)?sh\b|^# shellcheck shell=", re.MULTILINE)
+SPARSE_FINDING = re.compile(r"^(\S+?):\d+:\d+: (warning|error): .*", re.MULTILINE)
+
+# One fault that only sparse sees, after the kinds of header that the modules use.
+CANARY = """
+#include <linux/blkdev.h>
+#include <linux/configfs.h>
+#include <linux/nvme.h>
+#include <net/genetlink.h>
+#include <net/tcp.h>
+
+int canary(__le32 wire);
+int canary(__le32 wire) { return wire; }
+"""
+
+
+def checkout():
+    git = ["git", "-c", "safe.directory=*", "-C", host.CHECKOUT, "ls-files", "-z"]
+    names = host.output([*git, "--cached", "--others", "--exclude-standard"]).split("\0")
+    return [name for name in names if (host.CHECKOUT / name).is_file()]
+
+
+def files(*suffixes):
+    return [name for name in checkout() if name.endswith(suffixes)]
+
+
+def head(name):
+    with (host.CHECKOUT / name).open("rb") as file:
+        return file.read(200)
+
+
+def shell_scripts():
+    return [name for name in checkout() if SHELL.search(head(name))]
+
+
+def check(*command):
+    done = subprocess.run(
+        command, cwd=host.CHECKOUT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
+    if done.returncode:
+        pytest.fail(done.stdout, pytrace=False)
+
+
+def check_in_root(*command):
+    check(*root.command("env", "--chdir=/src", *command))
+
+
+def test_spdx_lines():
+    sources = {*files(".c", ".h", ".py", "Kbuild", "Makefile"), *shell_scripts()}
+    untagged = [name for name in sources if b"SPDX-License-Identifier: " not in head(name)]
+    assert sources
+    assert not [name for name in untagged if head(name)]
+
+
+def test_checkpatch():
+    tree = kernels.get("debug").build_dir
+    checkpatch = [tree / "scripts/checkpatch.pl", f"--root={tree}", "--strict", "--terse", "--file"]
+    sources = files(".c", ".h")
+    assert sources
+    shares = filter(None, (sources[first :: host.JOBS] for first in range(host.JOBS)))
+    with ThreadPoolExecutor(host.JOBS) as pool:
+        list(pool.map(lambda share: check_in_root(*checkpatch, *share), shares))
+
+
+@pytest.mark.parametrize("kernel", kernels.NAMES)
+def test_compiler_warnings(kernel):
+    built = {module.stem for module in modules.build(kernels.get(kernel))}
+    assert built >= {"blkfast", "nvmet-fast", "nvmet-fast-tcp"}
+
+
+def test_sparse():
+    # The debug kernel has KUnit, so the suites are checked too.
+    kernel = kernels.get("debug")
+    folder, output = modules.make(kernel, "C=2")
+
+    # An error anywhere counts, because sparse may say no more about that file.
+    findings = [
+        match[0]
+        for match in SPARSE_FINDING.finditer(output)
+        if match[2] == "error" or (kernel.build_dir / match[1]).is_relative_to(folder)
+    ]
+    if findings:
+        pytest.fail("\n".join(dict.fromkeys(findings)), pytrace=False)
+
+    checked = {Path(name) for name in re.findall(r"^ +CHECK +(\S+)$", output, re.MULTILINE)}
+    compiled = [folder / name for name in files(".c")]
+    compiled = {source for source in compiled if source.with_suffix(".o").exists()}
+    assert compiled
+    assert compiled <= checked
+
+
+def test_sparse_understands_the_kernels_headers():
+    with tempfile.TemporaryDirectory(prefix="canary-", dir=host.CACHE) as name:
+        folder = Path(name)
+        (folder / "Kbuild").write_text("obj-m := canary.o\n")
+        (folder / "canary.c").write_text(CANARY)
+        make = ["make", "-C", kernels.get("debug").build_dir, f"M={folder}", "C=2", "canary.o"]
+        output = host.step("trying sparse on a known fault", root.command(*make))
+    assert re.search(r"canary\.c:\d+:\d+: warning: incorrect type in return expression", output)
+
+
+def test_ruff_check():
+    check(sys.executable, "-m", "ruff", "check", "--no-cache", *files(".py"))
+
+
+def test_ruff_format():
+    check(sys.executable, "-m", "ruff", "format", "--no-cache", "--diff", *files(".py"))
+
+
+def test_mypy():
+    tests = re.compile(r"/tests/|/test_[^/]*$|/conftest\.py$")
+    sources = [name for name in files(".py") if not tests.search(name)]
+    mypy = [sys.executable, "-m", "mypy", "--strict", f"--cache-dir={host.CACHE}/mypy"]
+    check("env", "MYPYPATH=tools/nvmetctl", *mypy, "--explicit-package-bases", *sources)
+
+
+def test_shellcheck():
+    check_in_root("shellcheck", "--external-sources", "--format=gcc", *shell_scripts())
