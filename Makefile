@@ -1,14 +1,24 @@
 # SPDX-License-Identifier: GPL-2.0
 KDIR ?= /lib/modules/$(shell uname -r)/build
+DIST ?= dist
 
 # The lab needs root for chroots and network namespaces. It loads no module here.
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=NVMET_FAST_CACHE)
 PYTHON := $(SUDO) python3 -B
 
-.PHONY: modules clean lab shell test demo bench
+.PHONY: modules clean install uninstall deb lab shell test lint demo bench
 
 modules clean:
 	$(MAKE) -C $(KDIR) M=$(CURDIR) $@
+
+install:
+	packaging/install.sh $(KERNELS)
+
+uninstall:
+	packaging/uninstall.sh
+
+deb:
+	packaging/deb.sh $(DIST)
 
 lab:
 	$(PYTHON) -m selftests.lab build
@@ -18,6 +28,9 @@ shell:
 
 test:
 	$(PYTHON) -m selftests.lab test $(ARGS)
+
+lint:
+	$(PYTHON) -m selftests.lab test selftests/test_lint.py $(ARGS)
 
 demo:
 	$(PYTHON) -m selftests.demo

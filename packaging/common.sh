@@ -1,0 +1,71 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash disable=SC2034
+# What the product consists of and where it goes. Sourced from the top of the checkout.
+set -euo pipefail
+shopt -s nullglob inherit_errexit
+umask 022
+export LC_ALL=C PATH=$PATH:/usr/sbin:/sbin
+
+# shellcheck source=dkms.conf
+. ./dkms.conf
+
+DATA=tools/nvmetctl/data
+# systemd and udev search /usr and /usr/local only, so the prefix is not a setting.
+LOCAL=/usr/local
+MANIFEST=$LOCAL/lib/nvmetctl/installed-files
+
+die() {
+	printf '%s\n' "$@" >&2
+	exit 1
+}
+
+# The modules' sources, without what a build in the checkout leaves among them.
+module_sources() {
+	find dkms.conf Kbuild Makefile drivers include -type f ! -name '.*' ! -name '*.mod.c' \
+		\( -name '*.[ch]' -o -name '*.sh' -o -name '*.conf' -o ! -name '*.*' \) ! -name '*~' |
+		sort
+}
+
+# copy_files FOLDER: copy the files named on standard input, whatever their owner and umask.
+copy_files() {
+	mkdir -p "$1"
+	tar -c --mode=u=rwX,go=rX --files-from=- | tar -x --no-same-owner -C "$1"
+}
+
+# stage_modules FOLDER VERSION
+stage_modules() {
+	module_sources | copy_files "$1"
+	sed -i "s/^PACKAGE_VERSION=.*/PACKAGE_VERSION=\"$2\"/" "$1/dkms.conf"
+}
+
+# stage_nvmetctl PREFIX ZSH_FOLDER
+stage_nvmetctl() {
+	local file name path
+
+	(cd tools/nvmetctl && find nvmetctl -name '*.py' | copy_files "$1/lib/nvmetctl")
+	install -D -m 755 packaging/nvmetctl "$1/sbin/nvmetctl"
+	for file in "$DATA"/*; do
+		name=${file##*/}
+		case $name in
+		*.8) path=share/man/man8/$name ;;
+		*.bash) path=share/bash-completion/completions/nvmetctl ;;
+		*.fish) path=share/fish/vendor_completions.d/nvmetctl.fish ;;
+		*.zsh) path=share/zsh/$2/_nvmetctl ;;
+		*.rules) path=lib/udev/rules.d/$name ;;
+		*.service) path=lib/systemd/system/$name ;;
+		*) continue ;;
+		esac
+		install -D -m 644 "$file" "$1/$path"
+	done
+}
+
+# The units that start at boot.
+boot_units() {
+	local unit
+
+	for unit in "$DATA"/*.service; do
+		if grep -qxF '[Install]' "$unit"; then
+			echo "${unit##*/}"
+		fi
+	done
+}
