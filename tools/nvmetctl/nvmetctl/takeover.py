@@ -1,0 +1,249 @@
+# SPDX-License-Identifier: GPL-2.0
+"""`nvmetctl takeover`: have nvmet-fast stand in for the kernel's own nvmet, or step back."""
+
+import contextlib
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from . import configfs, output, state, system
+from .errors import Error, itemize
+
+STOCK, OURS = "nvmet", "nvmet-fast"
+TREE = "/sys/kernel/config/nvmet"
+SETTING = "/etc/modprobe.d/nvmet-fast-takeover.conf"
+
+# Loading one of these would bring in stock nvmet as a dependency, which no alias redirects.
+UNMATCHED_TRANSPORTS = ("nvmet-rdma", "nvme-loop")
+STOCK_TRANSPORTS = ("nvmet-tcp", *UNMATCHED_TRANSPORTS)
+
+RULES = """\
+# Written by `nvmetctl takeover on`, and removed by `nvmetctl takeover off`.
+options nvmet-fast takeover=1
+alias nvmet nvmet-fast
+alias nvmet-tcp nvmet-fast-tcp
+""" + "".join(
+    f"install {name} echo '{name} needs stock nvmet: see nvmetctl takeover' >&2; false\n"
+    for name in UNMATCHED_TRANSPORTS
+)
+
+
+def _module(name: str) -> Path:
+    return system.path(f"/sys/module/{name.replace('-', '_')}")
+
+
+def _kmod(*command: str) -> None:
+    if not system.is_real():
+        raise Error(f"{' '.join(command)}: not run, because NVMETCTL_ROOT is set")
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if done.returncode:
+        raise Error(f"{' '.join(command)} failed: {done.stderr.strip()}")
+
+
+def _holder() -> str | None:
+    """The target that has stock's place in configfs."""
+    if system.read(_module(OURS) / "parameters/takeover") in ("Y", "1"):
+        return OURS
+    return STOCK if system.path(TREE).is_dir() or _module(STOCK).is_dir() else None
+
+
+def _users(module: str) -> list[str]:
+    """The loaded modules that depend on one, in an order in which they can be unloaded."""
+    names = sorted(entry.name.replace("_", "-") for entry in _module(module).glob("holders/*"))
+    return list(dict.fromkeys(user for name in names for user in (*_users(name), name)))
+
+
+def _tree(target: str) -> Path:
+    return system.path(TREE if target == _holder() else f"{TREE}-fast")
+
+
+def _check_stock_can_go() -> None:
+    if _holder() != STOCK:
+        return
+    if not (_module(STOCK) / "initstate").exists():
+        raise Error(
+            "stock nvmet is built into this kernel and cannot give up its name; "
+            "use nvmet-fast beside it, or a kernel with CONFIG_NVME_TARGET=m"
+        )
+    # lpfc is one: under takeover it would not load, and its disks would be gone.
+    if others := [name for name in _users(STOCK) if name not in STOCK_TRANSPORTS]:
+        raise Error(
+            f"stock nvmet is needed by {', '.join(others)}, which cannot load under takeover; "
+            "unload what this machine can do without, or use nvmet-fast beside stock"
+        )
+
+
+def _check_empty(target: str) -> None:
+    tree = _tree(target)
+    kinds = ("ports", "subsystems", "hosts")
+    objects = [f"{kind}/{path.name}" for kind in kinds for path in sorted(tree.glob(f"{kind}/*"))]
+    if not objects:
+        return
+    name, tool, clear = {
+        STOCK: ("stock nvmet", "nvmetcli", "clear"),
+        OURS: (OURS, "nvmetctl", "clear --yes"),
+    }[target]
+    heading = f"nothing was changed: {name} would have to be unloaded, and {tree} is in use:"
+    raise Error(
+        f"{itemize(heading, objects, limit=10)}\n"
+        f"Run `{tool} save` and `{tool} {clear}`, repeat this command, and restore the file. "
+        "Or use --next-boot."
+    )
+
+
+def _write_setting(on: bool) -> None:
+    file = system.path(SETTING)
+    if on:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        system.replace_file(file, RULES.encode())
+        file.chmod(0o644)
+    else:
+        file.unlink(missing_ok=True)
+
+
+def _load(target: str, discovery_nqn: str, *parameters: str) -> None:
+    """Load a target with the one setting that an empty tree can have."""
+    _kmod("modprobe", target, *parameters)
+    file = _tree(target) / "discovery_nqn"
+    if discovery_nqn and system.read(file) != discovery_nqn:
+        configfs.Tree(file.parent).write(file.name, discovery_nqn)
+
+
+@contextlib.contextmanager
+def _switching(on: bool, leaving: list[str]) -> Iterator[str]:
+    """Change the setting and unload targets; yield the discovery NQN to carry over.
+
+    If that or the body fails, the setting and the targets are put back.
+    """
+    was_on, holder = system.path(SETTING).exists(), _holder()
+    nqns = {target: system.read(_tree(target) / "discovery_nqn") for target in leaving}
+    # First, so that a modprobe by somebody else cannot bring the old target back.
+    _write_setting(on)
+    try:
+        for target in leaving:
+            # By rmmod, which ignores aliases. The kernel refuses if the tree is no longer empty.
+            for module in (*_users(target), target):
+                _kmod("rmmod", module)
+        yield nqns[leaving[0]] if leaving else ""
+    except BaseException:
+        try:
+            _write_setting(False)  # or the name nvmet would load ours
+            for target in leaving:
+                parameters = [f"takeover={int(holder == OURS)}"] if target == OURS else []
+                _load(target, nqns[target], *parameters)
+        finally:
+            _write_setting(was_on)
+        raise
+
+
+def _is_installed(module: str) -> bool:
+    try:
+        _kmod("modinfo", module)
+    except Error:
+        return False
+    return True
+
+
+def _switch_on() -> None:
+    if _holder() == OURS:
+        _write_setting(True)
+        return
+    leaving = [STOCK] * (_holder() == STOCK) + [OURS] * _module(OURS).is_dir()
+    for target in leaving:
+        _check_empty(target)
+    try:
+        with _switching(True, leaving) as discovery_nqn:
+            _load(OURS, discovery_nqn, "takeover=1")
+    except Error as error:
+        raise Error(f"{error}\nThe switch was undone. `nvmetctl doctor` may say more.") from None
+
+
+def _switch_off() -> None:
+    if _holder() != OURS:
+        _write_setting(False)
+        return
+    _check_empty(OURS)
+    with _switching(False, [OURS]) as discovery_nqn:
+        if _is_installed(STOCK):
+            _load(STOCK, discovery_nqn)
+        else:
+            output.warn("this kernel has no stock nvmet")
+
+
+def _warn_of_two_owners() -> None:
+    units = system.path("/etc/systemd/system")
+    enabled = {link.name for link in units.glob("*.wants/nvmet*.service")}
+    if {"nvmet.service", "nvmet-fast.service"} <= enabled and (
+        system.path(system.CONFIG_FILE).exists()
+    ):
+        output.warn(
+            "nvmet.service and nvmet-fast.service both restore a configuration at boot, and "
+            "may undo each other's; turn one off with `systemctl disable`"
+        )
+
+
+def _describe() -> None:
+    on, holder = system.path(SETTING).exists(), _holder()
+    name = {STOCK: "stock nvmet", OURS: OURS, None: "not loaded"}[holder]
+    output.say(f"takeover: {'on' if on else 'off'}\n{TREE}: {name}")
+    if holder == (STOCK if on else OURS):
+        command = f"nvmetctl takeover {'on' if on else 'off'}"
+        output.say(f"The setting takes effect at the next boot, or with `{command}`.")
+
+
+next_boot_option = click.option(
+    "--next-boot", is_flag=True, help="Only write the setting; load and unload nothing."
+)
+
+
+@click.group(invoke_without_command=True)
+@click.pass_context
+def takeover(context: click.Context) -> None:
+    """Stand in for stock nvmet, for tools that know only that."""
+    if context.invoked_subcommand is None:
+        _describe()
+
+
+@takeover.command()
+@next_boot_option
+def on(next_boot: bool) -> None:
+    """Appear as /sys/kernel/config/nvmet and answer `modprobe nvmet`.
+
+    This holds now and after every boot. A target that has to be unloaded must be empty.
+    """
+    with state.lock():
+        _check_stock_can_go()
+        if next_boot:
+            _write_setting(True)
+        else:
+            _switch_on()
+    _describe()
+    _warn_of_two_owners()
+
+
+@takeover.command()
+@next_boot_option
+def off(next_boot: bool) -> None:
+    """Give the name back to stock nvmet.
+
+    If nvmet-fast has the name now, it must be empty.
+    """
+    with state.lock():
+        if next_boot:
+            _write_setting(False)
+        else:
+            _switch_off()
+    _describe()
+    _warn_of_two_owners()
+
+
+@takeover.command()
+@output.json_option
+def status(as_json: bool) -> None:
+    """Show the setting, and which target has the name now."""
+    if as_json:
+        output.print_json({"takeover": system.path(SETTING).exists(), "holder": _holder()})
+    else:
+        _describe()

@@ -1,0 +1,103 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What `takeover` decides before it touches a module. selftests/install does the switching."""
+
+import json
+
+import pytest
+from click.testing import CliRunner
+from nvmetctl.cli import cli
+
+SETTING = "etc/modprobe.d/nvmet-fast-takeover.conf"
+
+
+class Machine:
+    def __init__(self, root):
+        self.root = root
+        self.setting = root / SETTING
+
+    def add(self, *names):
+        for name in names:
+            (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.root / name).touch()
+
+    def load_stock(self, *objects):
+        self.add("sys/module/nvmet/initstate", "sys/module/nvmet/holders/nvmet_tcp")
+        self.add(*(f"sys/kernel/config/nvmet/{name}" for name in objects))
+
+    def load_ours(self, takeover, *objects):
+        parameter = "sys/module/nvmet_fast/parameters/takeover"
+        self.add(parameter)
+        (self.root / parameter).write_text("Y\n" if takeover else "N\n")
+        tree = "nvmet" if takeover else "nvmet-fast"
+        self.add(*(f"sys/kernel/config/{tree}/{name}" for name in objects))
+
+    def takeover(self, *words, status=0):
+        result = CliRunner().invoke(cli, ["takeover", *words], catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result.output
+
+    def status(self):
+        return json.loads(self.takeover("status", "--json"))
+
+
+@pytest.fixture
+def box(tmp_path, monkeypatch):
+    monkeypatch.setenv("NVMETCTL_ROOT", str(tmp_path))
+    return Machine(tmp_path)
+
+
+def test_status_tells_the_setting_from_the_present(box):
+    assert box.status() == {"takeover": False, "holder": None}
+    box.load_ours(False)
+    assert box.status() == {"takeover": False, "holder": None}
+    box.load_stock("ports/1")
+    assert "next boot" not in box.takeover()
+    assert "next boot" in box.takeover("on", "--next-boot")
+    assert box.status() == {"takeover": True, "holder": "nvmet"}
+    assert box.setting.stat().st_mode & 0o777 == 0o644
+    box.takeover("off")
+    assert box.status() == {"takeover": False, "holder": "nvmet"}
+
+
+@pytest.mark.parametrize("name", ["ports/1", "subsystems/nqn.a", "hosts/nqn.b"])
+def test_a_stock_target_in_use_is_named_and_left_alone(box, name):
+    box.load_stock(name)
+    refusal = box.takeover("on", status=1)
+    assert name in refusal
+    assert "nvmetcli save" in refusal
+    assert not box.setting.exists()
+
+
+def test_our_target_in_use_is_left_alone(box):
+    box.load_ours(False, "subsystems/nqn.a")
+    assert "subsystems/nqn.a" in box.takeover("on", status=1)
+    assert not box.setting.exists()
+
+    box.load_ours(True, "ports/7")
+    box.takeover("on")
+    assert "ports/7" in box.takeover("off", status=1)
+    assert box.status() == {"takeover": True, "holder": "nvmet-fast"}
+    assert "next boot" in box.takeover("off", "--next-boot")
+    assert box.status() == {"takeover": False, "holder": "nvmet-fast"}
+
+
+@pytest.mark.parametrize("options", [[], ["--next-boot"]])
+def test_a_driver_that_needs_stock_prevents_takeover(box, options):
+    box.load_stock()
+    box.add("sys/module/nvmet/holders/nvmet_fc", "sys/module/nvmet_fc/holders/lpfc")
+    assert "needed by lpfc, nvmet-fc," in box.takeover("on", *options, status=1)
+    assert not box.setting.exists()
+
+
+def test_built_in_stock_prevents_takeover(box):
+    box.add("sys/kernel/config/nvmet/discovery_nqn")
+    assert "built into this kernel" in box.takeover("on", "--next-boot", status=1)
+    assert not box.setting.exists()
+
+
+def test_two_units_that_restore_draw_a_warning(box):
+    wants = "etc/systemd/system/multi-user.target.wants"
+    box.add(f"{wants}/nvmet.service", f"{wants}/nvmet-fast.service")
+    assert "warning" not in box.takeover("on", "--next-boot")
+    box.add("etc/nvmet-fast/config.json")
+    assert "systemctl disable" in box.takeover("on", "--next-boot")
