@@ -1,0 +1,382 @@
+# SPDX-License-Identifier: GPL-2.0 WITH Linux-syscall-note
+---
+name: blkfast
+protocol: genetlink-c
+uapi-header: blkfast.h
+
+doc: |
+  Statistics and events of the pollers, connections and volumes of blkfast and
+  its front ends. Everything needs CAP_NET_ADMIN. An object that exists
+  throughout a dump appears in it exactly once. Counters start with their
+  object, and are read without stopping I/O.
+
+definitions:
+  -
+    name: batch-buckets
+    type: const
+    value: 10
+  -
+    name: latency-buckets
+    type: const
+    value: 26
+  -
+    name: connection-state
+    type: enum
+    name-prefix: blkfast-connection-
+    entries:
+      -
+        name: connecting
+        doc: Accepted, and not admitted yet.
+      -
+        name: live
+        doc: Admitted, and taking commands.
+      -
+        name: draining
+        doc: Closed, and waiting for requests that the backend still has.
+  -
+    name: volume-mode
+    type: enum
+    name-prefix: blkfast-mode-
+    entries:
+      -
+        name: polled
+        doc: A block device whose completions are polled.
+      -
+        name: interrupt
+        doc: A block device that completes by interrupt.
+      -
+        name: worker
+        doc: A block device that may block, so a worker submits to it.
+      -
+        name: file
+        doc: A file.
+      -
+        name: 'null'
+        doc: No backend. Reads return zeros and writes are dropped.
+  -
+    name: event-type
+    type: enum
+    name-prefix: blkfast-event-
+    entries:
+      -
+        name: connect
+        doc: A host created a controller.
+      -
+        name: disconnect
+        doc: A controller ended.
+      -
+        name: refusal
+        doc: A configfs change or a host's Connect was refused.
+
+attribute-sets:
+  -
+    name: poller
+    attributes:
+      -
+        name: pad
+        type: pad
+      -
+        name: cpu
+        type: u32
+        doc: The CPU that the poller was started for.
+      -
+        name: pid
+        type: u32
+        doc: Its kernel thread.
+      -
+        name: retired
+        type: flag
+        doc: |
+          Its CPU went offline or left the list. It takes no new sources, and
+          exits after its last one. Another poller may have the same cpu.
+      -
+        name: sources
+        type: u32
+        doc: Queues that it serves.
+      -
+        name: busy-ns
+        type: u64
+        doc: Time spent working.
+      -
+        name: spin-ns
+        type: u64
+        doc: Time spent awake, looking for work.
+      -
+        name: sleep-ns
+        type: u64
+        doc: Time spent asleep.
+      -
+        name: sleeps
+        type: u64
+        doc: Times that it went to sleep.
+      -
+        name: requests
+        type: u64
+        doc: Requests finished.
+      -
+        name: batches
+        type: binary
+        sub-type: u64
+        doc: |
+          batch-buckets counters. Bucket i counts the passes that finished 2^i
+          to 2^(i+1) - 1 requests; the last one, larger passes too.
+  -
+    name: connection
+    attributes:
+      -
+        name: pad
+        type: pad
+      -
+        name: id
+        type: u32
+        doc: Unique among present connections.
+      -
+        name: poller
+        type: u32
+        doc: The cpu of its poller.
+      -
+        name: transport
+        type: string
+        doc: For example "tcp".
+      -
+        name: state
+        type: u32
+        enum: connection-state
+      -
+        name: address
+        type: string
+        doc: The peer's address, with its port.
+      -
+        name: port
+        type: u32
+        doc: The id of the port that accepted it.
+      -
+        name: host
+        type: string
+        doc: The host's NQN, as the host gave it. Present once admitted.
+      -
+        name: target
+        type: string
+        doc: The subsystem's NQN. Present once admitted.
+      -
+        name: controller
+        type: u32
+        doc: The controller id. Present once admitted.
+      -
+        name: queue
+        type: u32
+        doc: The queue id; 0 is the admin queue. Present once admitted.
+      -
+        name: depth
+        type: u32
+        doc: The queue's size. Present once admitted.
+      -
+        name: in-flight
+        type: u32
+        doc: Commands received and not answered.
+      -
+        name: oldest-ns
+        type: u64
+        doc: The age of the oldest of them; 0 when there is none.
+      -
+        name: buffer-bytes
+        type: u64
+        doc: Memory that the connection holds for data.
+  -
+    name: volume
+    attributes:
+      -
+        name: pad
+        type: pad
+      -
+        name: id
+        type: u32
+        doc: Unique among present volumes.
+      -
+        name: frontend
+        type: string
+        doc: For example "nvme".
+      -
+        name: target
+        type: string
+        doc: The subsystem's NQN.
+      -
+        name: unit
+        type: u32
+        doc: The namespace id.
+      -
+        name: path
+        type: string
+        doc: device_path, as configured.
+      -
+        name: mode
+        type: u32
+        enum: volume-mode
+      -
+        name: size
+        type: u64
+        doc: In bytes.
+      -
+        name: block-size
+        type: u32
+        doc: In bytes.
+      -
+        name: reads
+        type: u64
+      -
+        name: read-bytes
+        type: u64
+      -
+        name: writes
+        type: u64
+      -
+        name: write-bytes
+        type: u64
+      -
+        name: flushes
+        type: u64
+      -
+        name: discards
+        type: u64
+      -
+        name: zeroes
+        type: u64
+        doc: Requests to write zeroes.
+      -
+        name: errors
+        type: u64
+        doc: Requests that failed.
+      -
+        name: in-flight
+        type: u32
+        doc: Requests started and not finished.
+      -
+        name: latency
+        type: binary
+        sub-type: u64
+        doc: |
+          latency-buckets counters. Bucket i counts the requests that are in
+          no lower one and took under 2^(10+i) ns; the last one, the rest.
+          Present while latency_histograms is on.
+      -
+        name: latency-sum-ns
+        type: u64
+        doc: The time that those requests took. Present with latency.
+  -
+    name: event
+    attributes:
+      -
+        name: type
+        type: u32
+        enum: event-type
+      -
+        name: object
+        type: string
+        doc: Its path below the front end's configfs folder.
+      -
+        name: reason
+        type: string
+        doc: The cause, for people. The wording may change.
+      -
+        name: host
+        type: string
+        doc: The host's NQN, as the host gave it. Optional.
+      -
+        name: address
+        type: string
+        doc: The host's address, with its port. Optional.
+      -
+        name: pid
+        type: u32
+        doc: The process whose configfs change was refused. Optional.
+
+operations:
+  list:
+    -
+      name: poller-get
+      doc: List the pollers.
+      attribute-set: poller
+      flags: [admin-perm]
+      dump:
+        reply:
+          attributes:
+            - cpu
+            - pid
+            - retired
+            - sources
+            - busy-ns
+            - spin-ns
+            - sleep-ns
+            - sleeps
+            - requests
+            - batches
+    -
+      name: connection-get
+      doc: List the connections, one for each queue.
+      attribute-set: connection
+      flags: [admin-perm]
+      dump:
+        reply:
+          attributes:
+            - id
+            - poller
+            - transport
+            - state
+            - address
+            - port
+            - host
+            - target
+            - controller
+            - queue
+            - depth
+            - in-flight
+            - oldest-ns
+            - buffer-bytes
+    -
+      name: volume-get
+      doc: List the volumes, one for each enabled namespace.
+      attribute-set: volume
+      flags: [admin-perm]
+      dump:
+        reply:
+          attributes:
+            - id
+            - frontend
+            - target
+            - unit
+            - path
+            - mode
+            - size
+            - block-size
+            - reads
+            - read-bytes
+            - writes
+            - write-bytes
+            - flushes
+            - discards
+            - zeroes
+            - errors
+            - in-flight
+            - latency
+            - latency-sum-ns
+    -
+      name: event-ntf
+      doc: |
+        Something happened. A refused configfs change is sent before its
+        system call returns.
+      attribute-set: event
+      mcgrp: events
+      event:
+        attributes:
+          - type
+          - object
+          - reason
+          - host
+          - address
+          - pid
+
+mcast-groups:
+  list:
+    -
+      name: events
+      flags: [admin-perm]

@@ -1,0 +1,86 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Facts about this machine. One that is absent or unreadable is empty, never an error."""
+
+import itertools
+import json
+import os
+import stat
+import subprocess
+from collections.abc import Iterable
+from pathlib import Path
+
+from ... import system
+
+
+def parse_cpus(text: str) -> frozenset[int]:
+    """A list as the kernel prints it, such as 0-3,8."""
+    cpus: set[int] = set()
+    for part in filter(None, text.split(",")):
+        first, _, last = part.partition("-")
+        cpus.update(range(int(first), int(last or first) + 1))
+    return frozenset(cpus)
+
+
+def format_cpus(cpus: Iterable[int]) -> str:
+    runs = itertools.groupby(enumerate(sorted(cpus)), lambda pair: pair[1] - pair[0])
+    spans = ([cpu for _, cpu in run] for _, run in runs)
+    return ",".join(f"{span[0]}-{span[-1]}" if span[1:] else str(span[0]) for span in spans)
+
+
+class Machine:
+    def __init__(self) -> None:
+        self.root = system.path("/")
+
+    def run(self, *command: str) -> str | None:
+        """A command's output, or None if it fails."""
+        path = os.environ.get("PATH", os.defpath) + ":/usr/sbin:/sbin"
+        try:
+            return subprocess.check_output(
+                command,
+                stderr=subprocess.DEVNULL,
+                env={**os.environ, "PATH": path},
+                errors="replace",
+            )
+        except (OSError, subprocess.CalledProcessError):
+            return None
+
+    def device_number(self, path: str) -> int | None:
+        """Of the block device at path, or of the one that holds the file there."""
+        try:
+            status = os.stat(path)
+        except OSError:
+            return None
+        return status.st_rdev if stat.S_ISBLK(status.st_mode) else status.st_dev
+
+    def read(self, path: str) -> str:
+        return system.read(self.root / path)
+
+    def glob(self, pattern: str) -> list[Path]:
+        return sorted(self.root.glob(pattern))
+
+    def loaded(self, module: str) -> bool:
+        return (self.root / "sys/module" / module.replace("-", "_")).exists()
+
+    def disk(self, path: str) -> Path | None:
+        """The sysfs folder of the whole disk behind a device or a file."""
+        if (number := self.device_number(path)) is None:
+            return None
+        folder = (self.root / f"sys/dev/block/{os.major(number)}:{os.minor(number)}").resolve()
+        if not folder.exists():
+            return None
+        return folder.parent if (folder / "partition").exists() else folder
+
+    def interfaces(self) -> dict[str, list[str]]:
+        """Each network interface's addresses."""
+        return {
+            link["ifname"]: [each["local"] for each in link["addr_info"]]
+            for link in json.loads(self.run("ip", "-json", "address") or "[]")
+        }
+
+    def poller_cpus(self) -> frozenset[int]:
+        online = parse_cpus(self.read("sys/devices/system/cpu/online"))
+        return (parse_cpus(self.read("sys/kernel/config/blkfast/cpus")) & online) or online
+
+    def node_cpus(self) -> dict[int, frozenset[int]]:
+        nodes = self.glob("sys/devices/system/node/node[0-9]*")
+        return {int(node.name[4:]): parse_cpus(system.read(node / "cpulist")) for node in nodes}

@@ -1,0 +1,37 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Records of an idle target, with the fields that a test cares about changed."""
+
+from nvmetctl.observe.records import Connection, Poller, Snapshot, Volume
+
+NQN = "nqn.2026-12.test:disk"
+HOST = "nqn.2026-12.test:host"
+
+
+def poller(**changes):
+    counters = dict.fromkeys(("busy_ns", "spin_ns", "sleep_ns", "sleeps", "requests"), 0)
+    fields = {"cpu": 0, "pid": 100, "sources": 1, "batches": (0,) * 10}
+    return Poller(**counters | fields | changes)
+
+
+def connection(**changes):
+    fields = {"id": 1, "poller": 0, "transport": "tcp", "state": "live", "port": 1}
+    fields |= {"address": "192.0.2.9:40000", "host": HOST, "target": NQN, "controller": 1}
+    fields |= {"queue": 0, "depth": 32, "in_flight": 0, "oldest_ns": 0, "buffer_bytes": 0}
+    return Connection(**fields | changes)
+
+
+def unadmitted(**changes):
+    absent = dict.fromkeys(("host", "target", "controller", "queue", "depth"))
+    return connection(state="connecting", **absent | changes)
+
+
+def volume(**changes):
+    counters = "reads read_bytes writes write_bytes flushes discards zeroes errors in_flight"
+    fields = {"id": 1, "frontend": "nvme", "target": NQN, "unit": 1, "path": "/dev/sda"}
+    fields |= {"mode": "interrupt", "size": 1 << 30, "block_size": 512}
+    return Volume(**dict.fromkeys(counters.split(), 0) | fields | changes)
+
+
+def snapshot(*records, seconds=0.0):
+    kinds = (Poller, Connection, Volume)
+    return Snapshot(seconds, *([r for r in records if isinstance(r, kind)] for kind in kinds))

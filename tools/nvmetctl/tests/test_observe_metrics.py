@@ -1,0 +1,109 @@
+# SPDX-License-Identifier: GPL-2.0
+import errno
+import re
+import signal
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from nvmetctl.cli import cli
+from nvmetctl.observe import metrics, netlink
+from prometheus_client.parser import text_string_to_metric_families
+from tests.observe_samples import connection, poller, snapshot, unadmitted, volume
+
+MANUAL = Path(__file__).resolve().parents[3] / "Documentation/monitoring.rst"
+
+
+def families(*records):
+    return text_string_to_metric_families(metrics.exposition(lambda: snapshot(*records)).decode())
+
+
+def samples(name, *records):
+    return [s for family in families(*records) for s in family.samples if s.name == name]
+
+
+def values(name, *records):
+    return [sample.value for sample in samples(name, *records)]
+
+
+def test_counters_are_in_base_units():
+    assert values("blkfast_poller_busy_seconds_total", poller(busy_ns=1_500_000_000)) == [1.5]
+    assert values("blkfast_volume_write_bytes_total", volume(write_bytes=1 << 50)) == [1 << 50]
+    assert values("blkfast_up") == [1]
+
+
+def test_latency_buckets_are_cumulative():
+    measured = volume(latency=(3, 4, *[0] * 23, 1), latency_sum_ns=40 * 10**9)
+    buckets = samples("blkfast_volume_latency_seconds_bucket", measured)
+    pairs = [(float(bucket.labels["le"]), bucket.value) for bucket in buckets]
+    assert pairs[:2] == [(1.024e-6, 3), (2.048e-6, 7)]
+    assert pairs[-2:] == [((1 << 34) / 1e9, 7), (float("inf"), 8)]
+    assert values("blkfast_volume_latency_seconds_count", measured) == [8]
+    assert values("blkfast_volume_latency_seconds_sum", measured) == [40]
+    assert values("blkfast_volume_latency_seconds_count", volume()) == []
+
+
+def test_batch_buckets_end_below_powers_of_two():
+    buckets = samples("blkfast_poller_batch_size_bucket", poller(batches=(1,) * 10))
+    assert [(float(b.labels["le"]), b.value) for b in buckets[:3]] == [(1, 1), (3, 2), (7, 3)]
+
+
+def test_connections_are_summed_for_each_host():
+    queues = [connection(id=n, queue=n, in_flight=n, oldest_ns=n * 10**9) for n in range(4)]
+    assert values("blkfast_connections", *queues, unadmitted(id=9)) == [4, 1]
+    assert values("blkfast_connection_in_flight", *queues) == [6]
+    assert values("blkfast_connection_oldest_request_seconds", *queues) == [3]
+
+
+def test_no_series_appears_twice():
+    records = [volume(id=1), volume(id=2), poller(pid=1, retired=True), poller(pid=2)]
+    series = [(s.name, str(s.labels)) for family in families(*records) for s in family.samples]
+    assert len(series) == len(set(series))
+
+
+def test_a_hosts_name_stays_a_label():
+    name = 'a"} 1\nblkfast_up{x="\\'
+    (sample,) = samples("blkfast_connections", connection(host=name))
+    assert sample.labels["host"] == name
+    assert values("blkfast_up", connection(host=name)) == [1]
+
+
+def test_the_manual_lists_every_metric():
+    exposition = metrics.exposition(snapshot).decode()
+    documented = re.findall(r"^``(blkfast_\w+)``", MANUAL.read_text(), re.MULTILINE)
+    assert sorted(documented) == sorted(re.findall(r"# TYPE (\w+)", exposition))
+
+
+def unloaded():
+    raise OSError(errno.ENOENT, "no such family")
+
+
+def test_a_scrape_without_the_module_says_so():
+    assert metrics.exposition(unloaded).endswith(b"\nblkfast_up 0.0\n")
+
+
+@pytest.fixture
+def bound(monkeypatch):
+    """Where the server was asked to listen."""
+    calls = []
+    monkeypatch.setattr(netlink, "snapshot", unloaded)
+    monkeypatch.setattr(metrics, "start_http_server", lambda port, ip, _: calls.append((ip, port)))
+    monkeypatch.setattr(signal, "pause", lambda: None)
+    return calls
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        (["--serve"], [("127.0.0.1", 9420)]),
+        (["--serve", "--port", "81"], [("127.0.0.1", 81)]),
+        (["--serve", "--address", "::"], [("::", 9420)]),
+        (["--serve", "--address", ""], []),
+        (["--serve", "--address", "0"], []),
+        (["--serve", "--port", "65536"], []),
+        (["--port", "81"], []),
+    ],
+)
+def test_loopback_unless_told_otherwise(bound, arguments, expected):
+    result = CliRunner().invoke(cli, ["metrics", *arguments])
+    assert (bound, result.exit_code) == (expected, 0 if expected else 2)
