@@ -1,0 +1,100 @@
+# SPDX-License-Identifier: GPL-2.0
+"""nvmetctl host"""
+
+from typing import IO, Any
+
+import click
+
+from .. import output, target, values
+from ..errors import Error
+from ..model import Host
+from . import common
+
+MAX_KEY_FILE_BYTES = 4096
+
+
+def _read_key(_ctx: click.Context, _option: click.Parameter, file: IO[bytes] | None) -> str | None:
+    """Keys come from files, since every user can read a command line."""
+    if file is None:
+        return None
+    text = file.read(MAX_KEY_FILE_BYTES).decode("ascii", "replace").strip()
+    try:
+        # An empty file is more likely a failed key generator than a wish for no key.
+        return values.dhchap_key(text or "empty")
+    except ValueError as error:
+        raise click.BadParameter(f"the file's content {error}") from None
+
+
+def _key_option(field: str, text: str) -> Any:
+    flag = f"--{field.replace('_', '-')}-file"
+    return click.option(flag, field, type=click.File("rb"), callback=_read_key, help=text)
+
+
+_host_argument = click.argument("nqn", type=common.NQN, shell_complete=common.complete_host)
+_settings = common.options(
+    _key_option("key", "The host's DH-HMAC-CHAP key; - is standard input."),
+    _key_option("ctrl_key", "The key with which the target proves itself."),
+    common.setting(Host, "hash", "name", "hmac(sha256), hmac(sha384) or hmac(sha512)."),
+    common.setting(Host, "dhgroup", "name", "null, or ffdhe2048 to ffdhe8192."),
+)
+
+
+@click.group()
+def host() -> None:
+    """Hosts: the initiators that subsystems can admit, and their keys."""
+
+
+@host.command("list")
+@output.json_option
+def list_hosts(as_json: bool) -> None:
+    """List the hosts. Keys are never shown."""
+    live = target.read().live
+    admitted: dict[str, list[str]] = {}
+    for nqn, subsystem in live.subsystems.items():
+        for name in subsystem.allowed_hosts:
+            admitted.setdefault(name, []).append(nqn)
+    records = [
+        common.fields(each, nqn=nqn) | {"subsystems": admitted.get(nqn, [])}
+        for nqn, each in live.hosts.items()
+    ]
+    columns = {"NQN": "nqn", "KEY": "has_key", "CTRL KEY": "has_ctrl_key"}
+    common.print_records(records, columns | {"SUBSYSTEMS": "subsystems"}, as_json)
+
+
+@host.command()
+@click.argument("nqn", type=common.NQN)
+@_settings
+def create(nqn: str, **settings: Any) -> None:
+    """Create a host. `subsystem allow` does so too, without keys."""
+    with target.edit() as config:
+        common.require_new(config.hosts, nqn, "hosts", "host")
+        config.hosts[nqn] = common.update(Host(), settings)
+
+
+@host.command("set")
+@_host_argument
+@_settings
+@click.option("--no-keys", is_flag=True, help="Remove the keys that are not given anew.")
+def set_host(nqn: str, no_keys: bool, **settings: Any) -> None:
+    """Change a host's authentication."""
+    if not no_keys:
+        common.require_some(settings)
+    with target.edit() as config:
+        found = common.find(config.hosts, nqn, "hosts", "host")
+        if no_keys:
+            found.key = found.ctrl_key = ""
+        common.update(found, settings)
+
+
+@host.command()
+@_host_argument
+def delete(nqn: str) -> None:
+    """Delete a host that no subsystem lists."""
+    with target.edit() as config:
+        common.find(config.hosts, nqn, "hosts", "host")
+        for name, subsystem in config.subsystems.items():
+            if nqn in subsystem.allowed_hosts:
+                raise Error(
+                    f"hosts/{nqn}: subsystems/{name} lists it; run `nvmetctl subsystem deny` first"
+                )
+        del config.hosts[nqn]

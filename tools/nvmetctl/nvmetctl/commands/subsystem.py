@@ -1,0 +1,141 @@
+# SPDX-License-Identifier: GPL-2.0
+"""nvmetctl subsystem"""
+
+from typing import Any
+
+import click
+
+from .. import output, target
+from ..errors import Error
+from ..model import Subsystem
+from . import common
+
+_settings = common.options(
+    common.setting(Subsystem, "serial", "text", "Serial number."),
+    common.setting(Subsystem, "model", "text", "Model name."),
+    common.setting(Subsystem, "firmware", "text", "Firmware revision."),
+    common.setting(Subsystem, "version", "x.y", "The NVMe version to report."),
+    common.setting(Subsystem, "ieee_oui", "number", "IEEE vendor identifier."),
+    common.setting(Subsystem, "vendor_id", "number", "PCI vendor id."),
+    common.setting(Subsystem, "subsys_vendor_id", "number", "PCI subsystem vendor id."),
+    common.setting(Subsystem, "cntlid_min", "number", "Lowest controller id."),
+    common.setting(Subsystem, "cntlid_max", "number", "Highest controller id."),
+    common.setting(Subsystem, "qid_max", "number", "Most I/O queues for one controller."),
+)
+_hosts_argument = click.argument(
+    "hosts", metavar="[HOST]...", type=common.NQN, nargs=-1, shell_complete=common.complete_host
+)
+
+
+def _require_one_of(hosts: tuple[str, ...], any_host: bool) -> None:
+    if bool(hosts) == any_host:
+        raise click.UsageError("Give either hosts' NQNs or --any-host.")
+
+
+@click.group()
+def subsystem() -> None:
+    """Subsystems: sets of namespaces, and who may use them."""
+
+
+@subsystem.command("list")
+@output.json_option
+def list_subsystems(as_json: bool) -> None:
+    """List the subsystems."""
+    live = target.read().live
+    records = [
+        common.fields(each, nqn=nqn)
+        | {
+            "allowed_hosts": sorted(each.allowed_hosts),
+            "namespaces": list(each.namespaces),
+            "ports": [portid for portid, port in live.ports.items() if nqn in port.subsystems],
+        }
+        for nqn, each in live.subsystems.items()
+    ]
+    columns = {"NQN": "nqn", "SERIAL": "serial", "NAMESPACES": "namespaces", "PORTS": "ports"}
+    columns |= {"ANY HOST": "allow_any_host", "HOSTS": "allowed_hosts"}
+    common.print_records(records, columns, as_json)
+
+
+@subsystem.command()
+@click.argument("nqn", type=common.NQN)
+@click.option(
+    "--host",
+    "hosts",
+    type=common.NQN,
+    multiple=True,
+    shell_complete=common.complete_host,
+    help="Admit this host. May be repeated.",
+)
+@click.option("--any-host", is_flag=True, help="Admit everyone who can reach a port.")
+@_settings
+def create(nqn: str, hosts: tuple[str, ...], any_host: bool, **settings: Any) -> None:
+    """Create a subsystem. It admits nobody unless told to."""
+    with target.edit() as config:
+        common.require_new(config.subsystems, nqn, "subsystems", "subsystem")
+        config.subsystems[nqn] = common.update(Subsystem(allow_any_host=any_host), settings)
+        common.allow_hosts(config, config.subsystems[nqn], hosts)
+
+
+@subsystem.command("set")
+@common.subsystem_argument
+@_settings
+def set_subsystem(nqn: str, **settings: Any) -> None:
+    """Change a subsystem. Its identity is fixed once a host has connected."""
+    common.require_some(settings)
+    with target.edit() as config:
+        common.update(common.find_subsystem(config, nqn), settings)
+
+
+@subsystem.command()
+@common.subsystem_argument
+def delete(nqn: str) -> None:
+    """Delete a subsystem with its namespaces. Its hosts are disconnected."""
+    with target.edit() as config:
+        common.find_subsystem(config, nqn)
+        del config.subsystems[nqn]
+        for port in config.ports.values():
+            port.subsystems.discard(nqn)
+
+
+@subsystem.command()
+@common.subsystem_argument
+@_hosts_argument
+@click.option("--any-host", is_flag=True, help="Admit everyone.")
+@click.option("--only", is_flag=True, help="In place of whoever is admitted now.")
+def allow(nqn: str, hosts: tuple[str, ...], any_host: bool, only: bool) -> None:
+    """Admit hosts to a subsystem."""
+    _require_one_of(hosts, any_host)
+    with target.edit() as config:
+        found = common.find_subsystem(config, nqn)
+        if only:
+            found.allow_any_host, found.allowed_hosts = False, set()
+        if found.allowed_hosts if any_host else found.allow_any_host:
+            now = "a list of hosts" if any_host else "any host"
+            raise Error(f"subsystems/{nqn}: admits {now}; give --only to replace that")
+        found.allow_any_host = any_host
+        common.allow_hosts(config, found, hosts)
+
+
+@subsystem.command()
+@common.subsystem_argument
+@_hosts_argument
+@click.option("--any-host", is_flag=True, help="Stop admitting everyone.")
+def deny(nqn: str, hosts: tuple[str, ...], any_host: bool) -> None:
+    """Refuse hosts from now on. Those that are connected stay."""
+    _require_one_of(hosts, any_host)
+    with target.edit() as config:
+        found = common.find_subsystem(config, nqn)
+        if hosts and found.allow_any_host:
+            raise Error(
+                f"subsystems/{nqn}: admits any host; "
+                "list those that may stay with `nvmetctl subsystem allow --only`"
+            )
+        for host in set(hosts):
+            common.find(
+                dict.fromkeys(found.allowed_hosts),
+                host,
+                f"subsystems/{nqn}/allowed_hosts",
+                "subsystem",
+            )
+            found.allowed_hosts.remove(host)
+        found.allow_any_host = False

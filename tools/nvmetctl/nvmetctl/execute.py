@@ -1,0 +1,92 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Carry out a plan as far as it goes, without opening access to anything half-built."""
+
+import errno
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from .configfs import Tree
+from .observe import netlink
+from .plan import IDENTITY, Step
+
+
+class Failure(NamedTuple):
+    step: Step
+    reason: str
+    skipped: bool = False
+
+    @property
+    def can_wait(self) -> bool:
+        """All is in place, and only enabling the namespace or linking the port was refused."""
+        return not self.skipped and (is_enable(self.step) or is_port_link(self.step))
+
+    def __str__(self) -> str:
+        step = self.step
+        if is_enable(step):
+            return f"{step.owner}: not served: {self.reason}"
+        if is_port_link(step):
+            return f"{step.name}: not served: {self.reason}"
+        return f"{step.name}: cannot {step.action} it: {self.reason}"
+
+
+def is_enable(step: Step) -> bool:
+    return (
+        step.name.startswith("subsystems/") and step.name.endswith("/enable") and step.value == "1"
+    )
+
+
+def is_port_link(step: Step) -> bool:
+    return step.action == "link" and step.name.startswith("ports/")
+
+
+def _changes_identity(step: Step) -> bool:
+    return step.attribute is not None and step.attribute.field in IDENTITY
+
+
+def _remedy(step: Step, error: OSError) -> str:
+    if _changes_identity(step):
+        return "keep the old value, or delete the subsystem (its hosts lose it) and set it up again"
+    if error.errno == errno.EADDRINUSE:
+        return "`ss -ltnp` shows what listens there; stop that or choose another port"
+    if is_port_link(step):
+        return "change the port with `nvmetctl port set`, or in the file"
+    if is_enable(step):
+        return "change the namespace with `nvmetctl namespace set`, or in the file"
+    return "correct that and try again"
+
+
+def _perform(tree: Tree, step: Step) -> None:
+    match step.action:
+        case "create":
+            tree.create(step.name)
+        case "remove":
+            tree.remove(step.name)
+        case "write":
+            tree.write(step.name, step.value)
+        case "link":
+            tree.link(step.name, step.value)
+        case "unlink":
+            tree.unlink(step.name)
+
+
+def run(tree: Tree, steps: list[Step], absent: Mapping[str, str]) -> list[Failure]:
+    """`absent` has the namespaces whose device is not there, each with the reason."""
+    failures: list[Failure] = []
+    wrong: set[str] = set()
+    if not steps:
+        return failures
+    with netlink.RefusalListener() as refusals:
+        for step in steps:
+            if cause := next((name for name in step.needs if name in wrong), None):
+                failures.append(Failure(step, f"{cause} could not be set up", skipped=True))
+            elif is_enable(step) and step.owner in absent:
+                failures.append(Failure(step, absent[step.owner]))
+            else:
+                try:
+                    _perform(tree, step)
+                except OSError as error:
+                    reason = refusals.reason() or error.strerror
+                    failures.append(Failure(step, f"{reason}; {_remedy(step, error)}"))
+                    if not _changes_identity(step):
+                        wrong.add(step.owner)
+    return failures

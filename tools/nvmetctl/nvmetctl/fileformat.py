@@ -1,0 +1,218 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The saved configuration: nvmetcli's JSON format, and our own keys, which it ignores."""
+
+import contextlib
+import json
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, TypeVar
+
+from . import attributes, jsonfile, model, validate, values
+from .attributes import Attribute
+from .errors import Invalid, itemize
+from .jsonfile import Node
+from .model import AnaGroup, Config, Host, Namespace, Pollers, Port, Referral, Subsystem
+
+# The file addr_traddr is saved as {"addr": {"traddr": ...}}.
+GROUPS = ("addr", "ana", "attr", "device", "dhchap", "discovery", "param", "resv")
+# Vendors' kernels add tuning here. An unknown key elsewhere may be a misspelt safeguard.
+OPEN_GROUPS = ("attr", "param")
+# Saved even at their default: nvmetcli always does, or stock kernels disagree on it.
+ALWAYS_SAVED = ("allow_any_host", "version", "enable", "state", "treq", "nguid", "ana_group")
+
+T = TypeVar("T")
+K = TypeVar("K")
+
+
+class Parsed(NamedTuple):
+    config: Config
+    unsupported: list[str]  # what the file asks for that the model cannot hold
+
+
+def _place(attribute: Attribute) -> tuple[str, str]:
+    group, _, key = attribute.file.partition("_")
+    return (group, key) if group in GROUPS else ("", attribute.file)
+
+
+def _group_id(text: str) -> int:
+    """nvmetcli saves 0 on a kernel without ANA."""
+    return values.number(0, model.MAX_ANA_GROUP)(text) or 1
+
+
+class _Parser:
+    def __init__(self) -> None:
+        self.unsupported: list[str] = []
+
+    def _finish(self, node: Node, known: Iterable[str]) -> None:
+        for key in node.unread():
+            node.complain(key, f"unknown key; the keys here are {', '.join(sorted(known))}")
+
+    def _finish_open_group(self, group: Node) -> None:
+        if group.get("pi_enable", values.boolean):
+            self.unsupported.append(
+                f"{group.where('pi_enable')}: this target does not offer protection "
+                "information; set it to 0"
+            )
+        self.unsupported += (
+            f"{group.where(key)}: this target does not offer that attribute; remove it"
+            for key in group.unread()
+        )
+
+    def _fill(self, node: Node, owner: T, *other_keys: str) -> T:
+        """Read owner's attributes. The caller has taken other_keys already."""
+        by_group: dict[str, dict[str, Attribute]] = {"": {}}
+        for attribute in attributes.of(owner):
+            group, key = _place(attribute)
+            by_group.setdefault(group, {})[key] = attribute
+        for group, members in by_group.items():
+            holder = node.child(group) if group else node
+            for key, attribute in members.items():
+                parse = _group_id if attribute.field == "ana_group" else attribute.parse
+                if (value := holder.get(key, parse, attribute.secret)) is not None:
+                    setattr(owner, attribute.field, value)
+            if group in OPEN_GROUPS:
+                self._finish_open_group(holder)
+            elif group:
+                self._finish(holder, members)
+        self._finish(node, {*other_keys, *by_group, *by_group[""]} - {""})
+        return owner
+
+    def _collect(
+        self, node: Node, key: str, id_key: str, parse: Callable[[str], K], one: Callable[[Node], T]
+    ) -> dict[K, T]:
+        found: dict[K, T] = {}
+        for child in node.children(key):
+            name = child.require(id_key, parse)
+            item = one(child)
+            if name in found:
+                child.complain(id_key, f"{name} is listed twice; remove or rename one")
+            elif name is not None:
+                found[name] = item
+        return found
+
+    def _namespace(self, node: Node) -> Namespace:
+        group = node.get("ana_grpid", _group_id)
+        namespace = self._fill(node, Namespace(), "nsid", "ana_grpid")
+        namespace.ana_group = group or namespace.ana_group
+        return namespace
+
+    def _passthru(self, node: Node) -> None:
+        # nvmetcli saves this block for every subsystem, and never saves its `enable`.
+        path = node.child("device").get("path", str)
+        if node.get("enable", values.boolean) or path not in (None, "", "(null)"):
+            self.unsupported.append(
+                f"{node.place}: this target does not offer passthru; "
+                "export the controller's disks as namespaces"
+            )
+
+    def _subsystem(self, node: Node) -> Subsystem:
+        nsid = values.number(1, model.MAX_NSID)
+        subsystem = Subsystem(
+            allowed_hosts=node.texts("allowed_hosts", values.name),
+            namespaces=self._collect(node, "namespaces", "nsid", nsid, self._namespace),
+        )
+        for child in node.children("passthru"):
+            self._passthru(child)
+        return self._fill(node, subsystem, "nqn", "allowed_hosts", "namespaces", "passthru")
+
+    def _port(self, node: Node) -> Port:
+        port = Port(subsystems=node.texts("subsystems", values.name))
+        port.ana_groups |= self._collect(
+            node,
+            "ana_groups",
+            "grpid",
+            values.number(1, model.MAX_ANA_GROUP),
+            lambda child: self._fill(child, AnaGroup(""), "grpid"),
+        )
+        for number, group in port.ana_groups.items():
+            group.state = group.state or Port().ana_groups.get(number, AnaGroup()).state
+        port.referrals = self._collect(
+            node,
+            "referrals",
+            "name",
+            values.name,
+            lambda child: self._fill(child, Referral(), "name"),
+        )
+        self._fill(node, port, "portid", "subsystems", "ana_groups", "referrals")
+        if port.tls and port.treq == "not specified":
+            port.treq = "required"  # what the kernel makes of it
+        return port
+
+    def config(self, node: Node) -> Config:
+        portid = values.number(0, model.MAX_PORT_ID)
+        config = Config(
+            hosts=self._collect(
+                node, "hosts", "nqn", values.name, lambda child: self._fill(child, Host(), "nqn")
+            ),
+            subsystems=self._collect(node, "subsystems", "nqn", values.name, self._subsystem),
+            ports=self._collect(node, "ports", "portid", portid, self._port),
+            pollers=self._fill(node.child("pollers"), Pollers()) if "pollers" in node else None,
+        )
+        return self._fill(node, config, "hosts", "subsystems", "ports", "pollers")
+
+
+def _is_spdk(document: object) -> bool:
+    match document:
+        case {"subsystems": [{"subsystem": _, "config": _}, *_]}:
+            return True
+    return False
+
+
+def parse(content: bytes, source: str) -> Parsed:
+    """A valid configuration, or Invalid with everything that is wrong."""
+    document = jsonfile.decode(content, source)
+    if _is_spdk(document):
+        raise Invalid(f"{source}: is an SPDK configuration; convert it with `nvmetctl import-spdk`")
+    parser = _Parser()
+    problems: list[str] = []
+    with contextlib.suppress(jsonfile.TooManyProblems):
+        config = parser.config(Node(document, "", problems))
+    if problems := problems or validate.problems(config):
+        raise Invalid(itemize(f"{source} is not valid:", problems))
+    return Parsed(config, parser.unsupported)
+
+
+def _members(owner: object, **first: object) -> dict[str, Any]:
+    """Defaults are left out, so that older stock kernels meet nothing that they lack.
+
+    nvmetcli writes attributes in the file's order, which is therefore the tables' order.
+    """
+    members: dict[str, Any] = dict(first)
+    default = type(owner)()
+    for attribute in attributes.of(owner):
+        value = getattr(owner, attribute.field)
+        if value != getattr(default, attribute.field) or attribute.field in ALWAYS_SAVED:
+            group, key = _place(attribute)
+            if group:
+                members.setdefault(group, {})[key] = attribute.text(owner)
+            else:
+                members[key] = int(value) if isinstance(value, bool) else value
+    return members
+
+
+def _render_subsystem(nqn: str, subsystem: Subsystem) -> dict[str, Any]:
+    return _members(subsystem, nqn=nqn) | {
+        "allowed_hosts": sorted(subsystem.allowed_hosts),
+        "namespaces": [
+            _members(namespace, nsid=nsid) | {"ana_grpid": namespace.ana_group}
+            for nsid, namespace in sorted(subsystem.namespaces.items())
+        ],
+    }
+
+
+def _render_port(portid: int, port: Port) -> dict[str, Any]:
+    return _members(port, portid=portid) | {
+        "ana_groups": [_members(group, grpid=n) for n, group in sorted(port.ana_groups.items())],
+        "referrals": [_members(each, name=name) for name, each in sorted(port.referrals.items())],
+        "subsystems": sorted(port.subsystems),
+    }
+
+
+def render(config: Config) -> bytes:
+    document = _members(config) | {
+        "hosts": [_members(host, nqn=nqn) for nqn, host in sorted(config.hosts.items())],
+        "subsystems": [_render_subsystem(*item) for item in sorted(config.subsystems.items())],
+        "ports": [_render_port(*item) for item in sorted(config.ports.items())],
+    }
+    if config.pollers:
+        document["pollers"] = _members(config.pollers)
+    return json.dumps(document, indent=2).encode() + b"\n"

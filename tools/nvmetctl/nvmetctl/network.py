@@ -1,0 +1,44 @@
+# SPDX-License-Identifier: GPL-2.0
+"""This machine's addresses, for telling a host where to connect."""
+
+import contextlib
+import fcntl
+import ipaddress
+import socket
+import struct
+from collections.abc import Iterator
+
+from . import system
+
+SIOCGIFADDR = 0x8915
+IFREQ = struct.Struct("16s4x4s16x")  # the name, and the address within a sockaddr_in
+
+
+def _table(name: str) -> list[list[str]]:
+    return [line.split() for line in system.read(system.path(f"/proc/net/{name}")).splitlines()]
+
+
+def _ipv4_addresses() -> Iterator[str]:
+    """Of the interfaces that have a route, the default route's first."""
+    routes = sorted(_table("route")[1:], key=lambda route: int(route[7], 16) != 0)
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        for route in routes:
+            with contextlib.suppress(OSError):  # it has no IPv4 address
+                reply = fcntl.ioctl(probe, SIOCGIFADDR, IFREQ.pack(route[0].encode(), b""))
+                yield socket.inet_ntoa(IFREQ.unpack(reply)[1])
+
+
+def _ipv6_addresses() -> Iterator[str]:
+    for address, _index, _prefix, scope, *_ in _table("if_inet6"):
+        if int(scope, 16) == 0:  # global
+            yield str(ipaddress.IPv6Address(int(address, 16)))
+
+
+def reachable_address(listening: str) -> str:
+    """The address itself or, for a wildcard, the likeliest of those it stands for."""
+    address = ipaddress.ip_address(listening)
+    if not address.is_unspecified:
+        return listening
+    if address.version == 4:
+        return next(_ipv4_addresses(), "127.0.0.1")
+    return next(_ipv6_addresses(), "::1")

@@ -1,0 +1,226 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The configfs operations that turn one configuration into another.
+
+The order keeps three promises. What is taken away goes before anything is given, so no
+host sees what neither configuration grants it. Ports are linked last, so none serves a
+half-built subsystem. And an object that does not change is not touched.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+from . import attributes
+from .attributes import Attribute
+from .model import (
+    AnaGroup,
+    Config,
+    Host,
+    Namespace,
+    Port,
+    Referral,
+    Subsystem,
+    link_name,
+    namespace_name,
+)
+
+# Fixed by the kernel once a host has connected. Failing to change one closes nothing.
+IDENTITY = ("serial", "model", "firmware", "version", "ieee_oui")
+
+
+class Step(NamedTuple):
+    action: Literal["create", "remove", "write", "link", "unlink"]
+    owner: str  # the object that is not as it should be if this step fails
+    name: str  # the folder, file or link
+    value: str = ""  # the text to write, or a link's target
+    attribute: Attribute | None = None
+    needs: tuple[str, ...] = ()  # a step that opens access is skipped if one of these is wrong
+
+    @property
+    def shown_value(self) -> str:
+        return "(secret)" if self.value and self.attribute and self.attribute.secret else self.value
+
+    def __str__(self) -> str:
+        if self.action == "write":
+            return f"write {self.name} = {self.shown_value}"
+        return f"{self.action} {self.name}"
+
+
+Steps = Iterator[Step]
+
+
+def _write(owner: str, new: object, attribute: Attribute, needs: tuple[str, ...] = ()) -> Step:
+    name = f"{owner}/{attribute.file}".removeprefix("/")
+    return Step("write", owner or name, name, attribute.text(new), attribute, needs)
+
+
+def _writes(owner: str, old: object, new: object) -> Steps:
+    return (_write(owner, new, attribute) for attribute in attributes.differing(old, new))
+
+
+def _switch(owner: str, new: object, field: str, needs: tuple[str, ...] = ()) -> Step:
+    return _write(owner, new, attributes.find(type(new), field), needs)
+
+
+def _create(name: str) -> Step:
+    return Step("create", name, name)
+
+
+def _remove(name: str) -> Step:
+    return Step("remove", name, name)
+
+
+def _port_survives(old: Port, new: Port | None) -> bool:
+    """The kernel cannot empty an address field again, so that takes a new port."""
+    fields = ("trtype", "adrfam", "traddr", "trsvcid")
+    return new is not None and all(getattr(new, f) or not getattr(old, f) for f in fields)
+
+
+def _shrink_port(portid: int, old: Port, new: Port | None) -> Steps:
+    """Take from a port what must go, and leave `old` as what remains."""
+    name = f"ports/{portid}"
+    # A port's settings change only while it does not listen.
+    kept = new.subsystems if new and not attributes.differing(old, new) else set()
+    for nqn in sorted(old.subsystems - kept):
+        yield Step("unlink", name, link_name(portid, nqn))
+    old.subsystems = old.subsystems & kept
+    for label, referral in list(old.referrals.items()):
+        if new is None or new.referrals.get(label) != referral:
+            yield _remove(f"{name}/referrals/{label}")
+            del old.referrals[label]
+    if new is None:
+        yield from (_remove(f"{name}/ana_groups/{group}") for group in old.ana_groups if group != 1)
+        yield _remove(name)
+
+
+def _shrink_subsystem(nqn: str, old: Subsystem, new: Subsystem | None) -> Steps:
+    """Take from a subsystem the namespaces that must go, and leave `old` as what remains."""
+    for nsid, namespace in list(old.namespaces.items()):
+        name, wanted = namespace_name(nqn, nsid), new.namespaces.get(nsid) if new else None
+        if wanted is None or (namespace.path and not wanted.path):
+            # Unlike rmdir, disabling can be interrupted if the disk hangs.
+            if namespace.enable:
+                yield _switch(name, Namespace(), "enable")
+            yield Step("remove", f"subsystems/{nqn}", name)
+            del old.namespaces[nsid]
+        elif namespace.enable and replace(namespace, ana_group=wanted.ana_group) != wanted:
+            yield _switch(name, Namespace(), "enable")
+            old.namespaces[nsid] = replace(namespace, enable=False)
+    if new is None:
+        name = f"subsystems/{nqn}"
+        for host in sorted(old.allowed_hosts):
+            yield Step("unlink", name, f"{name}/allowed_hosts/{host}")
+        yield _remove(name)
+
+
+def _subsystem(nqn: str, old: Subsystem | None, new: Subsystem) -> Steps:
+    name = f"subsystems/{nqn}"
+    if old is None:
+        yield _create(name)
+        old = Subsystem()
+    changed = [a for a in attributes.differing(old, new) if a.field != "allow_any_host"]
+    if new.cntlid_max < old.cntlid_min:
+        changed.reverse()  # the minimum has to come down first
+    yield from (_write(name, new, attribute) for attribute in changed)
+
+    # The kernel allows a list or any host, never both: close first, then open.
+    if old.allow_any_host and not new.allow_any_host:
+        yield _switch(name, new, "allow_any_host")
+    for host in sorted(old.allowed_hosts - new.allowed_hosts):
+        yield Step("unlink", name, f"{name}/allowed_hosts/{host}")
+    for host in sorted(new.allowed_hosts - old.allowed_hosts):
+        target = f"hosts/{host}"
+        yield Step("link", name, f"{name}/allowed_hosts/{host}", target, needs=(name, target))
+    if new.allow_any_host and not old.allow_any_host:
+        yield _switch(name, new, "allow_any_host", needs=(name,))
+
+
+def _namespace(nqn: str, nsid: int, old: Namespace | None, new: Namespace) -> Steps:
+    name = namespace_name(nqn, nsid)
+    if old is None:
+        yield _create(name)
+        old = Namespace()
+    yield from _writes(name, old, replace(new, enable=old.enable))
+    if new.enable and not old.enable:
+        yield _switch(name, new, "enable", needs=(name, f"subsystems/{nqn}"))
+
+
+def _port_settings(name: str, old: Port, new: Port) -> Steps:
+    changed = {attribute.field for attribute in attributes.differing(old, new)}
+    if "trtype" in changed:
+        changed.discard("tls")  # writing the transport turns it off
+        if new.tls:
+            changed.add("tls")
+    if "tls" in changed:
+        changed.add("treq")
+    return (_write(name, new, a) for a in attributes.of(new) if a.field in changed)
+
+
+def _port(portid: int, old: Port | None, new: Port) -> Steps:
+    name = f"ports/{portid}"
+    if old is None:
+        yield _create(name)
+        old = Port()
+    yield from _port_settings(name, old, new)
+    for group, wanted in new.ana_groups.items():
+        folder = f"{name}/ana_groups/{group}"
+        if group not in old.ana_groups:
+            yield _create(folder)._replace(owner=name)
+        for step in _writes(folder, old.ana_groups.get(group, AnaGroup()), wanted):
+            yield step._replace(owner=name)
+    for label, referral in new.referrals.items():
+        folder = f"{name}/referrals/{label}"
+        if label not in old.referrals:
+            yield _create(folder)
+            yield from _writes(folder, Referral(), replace(referral, enable=False))
+            if referral.enable:
+                yield _switch(folder, referral, "enable", needs=(folder,))
+
+
+def _take_away(live: Config, wanted: Config) -> Steps:
+    for portid, old in list(live.ports.items()):
+        new = wanted.ports.get(portid)
+        if _port_survives(old, new):
+            live.ports[portid] = remains = replace(old, referrals=dict(old.referrals))
+            yield from _shrink_port(portid, remains, new)
+        else:
+            yield from _shrink_port(portid, replace(old, referrals=dict(old.referrals)), None)
+            del live.ports[portid]
+    for nqn, subsystem in list(live.subsystems.items()):
+        live.subsystems[nqn] = replace(subsystem, namespaces=dict(subsystem.namespaces))
+        yield from _shrink_subsystem(nqn, live.subsystems[nqn], wanted.subsystems.get(nqn))
+
+
+def _give(live: Config, wanted: Config) -> Steps:
+    if live.pollers and wanted.pollers:
+        yield from _writes("pollers", live.pollers, wanted.pollers)
+    yield from _writes("", live, wanted)
+    for nqn, host in wanted.hosts.items():
+        if nqn not in live.hosts:
+            yield _create(f"hosts/{nqn}")
+        yield from _writes(f"hosts/{nqn}", live.hosts.get(nqn, Host()), host)
+    for nqn, subsystem in wanted.subsystems.items():
+        yield from _subsystem(nqn, live.subsystems.get(nqn), subsystem)
+    for portid, port in wanted.ports.items():
+        yield from _port(portid, live.ports.get(portid), port)
+    for nqn, nsid, namespace in wanted.namespaces():
+        old = live.subsystems[nqn].namespaces.get(nsid) if nqn in live.subsystems else None
+        yield from _namespace(nqn, nsid, old, namespace)
+
+    # These go late, when no namespace or subsystem refers to them any more.
+    for portid, port in live.ports.items():
+        for group in sorted(port.ana_groups.keys() - wanted.ports[portid].ana_groups.keys()):
+            yield Step("remove", f"ports/{portid}", f"ports/{portid}/ana_groups/{group}")
+    yield from (_remove(f"hosts/{nqn}") for nqn in live.hosts if nqn not in wanted.hosts)
+
+    for portid, port in wanted.ports.items():
+        linked = live.ports[portid].subsystems if portid in live.ports else set()
+        for nqn in sorted(port.subsystems - linked):
+            name, target = link_name(portid, nqn), f"subsystems/{nqn}"
+            yield Step("link", name, name, target, needs=(f"ports/{portid}", target))
+
+
+def steps(live: Config, wanted: Config) -> list[Step]:
+    """`wanted` must be valid and have its identities (see identity.py)."""
+    remains = replace(live, ports=dict(live.ports), subsystems=dict(live.subsystems))
+    return [*_take_away(remains, wanted), *_give(remains, wanted)]

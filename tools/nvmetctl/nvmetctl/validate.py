@@ -1,0 +1,112 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Rules that span several values. Single values are checked where they are parsed."""
+
+import ipaddress
+import re
+from collections.abc import Iterator
+
+from .model import DISCOVERY_NQN, ZERO_ID, Address, Config, Port, Subsystem, namespace_name
+
+
+def ip_address(address: Address) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        parsed = ipaddress.ip_address(address.traddr)
+    except ValueError:
+        return None
+    return parsed if address.adrfam == f"ipv{parsed.version}" else None
+
+
+def socket_key(address: Address) -> tuple[str, str, str]:
+    """Equal for two spellings of one endpoint."""
+    return (address.trtype, str(ip_address(address) or address.traddr), address.trsvcid)
+
+
+def _subsystem(config: Config, nqn: str, subsystem: Subsystem) -> Iterator[str]:
+    name = f"subsystems/{nqn}"
+    if nqn in (DISCOVERY_NQN, config.discovery_nqn):
+        yield f"{name}: this is the discovery service's NQN; choose another"
+    if subsystem.allow_any_host and subsystem.allowed_hosts:
+        yield f"{name}: allow_any_host is 1, yet allowed_hosts lists hosts; choose one of the two"
+    for host in sorted(subsystem.allowed_hosts):
+        if host not in config.hosts:
+            yield f"{name}: allowed host {host} is not defined; add it to hosts"
+    if subsystem.cntlid_min > subsystem.cntlid_max:
+        yield f"{name}: cntlid_min is above cntlid_max; lower it"
+    if not subsystem.model:
+        yield f"{name}: the model is empty; give one or leave it out"
+    for nsid, namespace in subsystem.namespaces.items():
+        if namespace.enable and not namespace.path:
+            yield f"{namespace_name(nqn, nsid)}: enabled without a device; give it a path"
+
+
+def _identifiers(config: Config, field: str) -> Iterator[str]:
+    """Hosts take equal identifiers for one disk, which is true only of one device twice."""
+    first: dict[str, tuple[str, str]] = {}
+    in_subsystem: dict[tuple[str, str], str] = {}
+    for nqn, nsid, namespace in config.namespaces():
+        value, name = getattr(namespace, field), namespace_name(nqn, nsid)
+        if not namespace.enable or value in ("", ZERO_ID):
+            continue
+        other, path = first.setdefault(value, (name, namespace.path))
+        if path == namespace.path:
+            other = name
+        if (sibling := in_subsystem.setdefault((nqn, value), name)) != name:
+            other = sibling
+        if other != name:
+            yield f"{name}: {field} {value} also belongs to {other}; change one or leave it out"
+
+
+def _port(config: Config, name: str, port: Port) -> Iterator[str]:
+    for nqn in sorted(port.subsystems):
+        if nqn not in config.subsystems:
+            yield f"{name}: subsystem {nqn} is not defined; define it or take it off the port"
+    if port.tls and port.trtype != "tcp":
+        yield f"{name}: tls1.3 needs the tcp transport; change one of them"
+    if port.tls and port.treq == "not specified":
+        yield f"{name}: with tls1.3, treq must be 'required' or 'not required'"
+    if not port.subsystems:
+        return  # as in the kernel, an address matters only once the port has to listen
+    if not port.trtype:
+        yield f"{name}: has subsystems but no transport; set trtype to tcp"
+    if port.trtype == "tcp":
+        if not ip_address(port):
+            yield (
+                f"{name}: traddr {port.traddr!r} is not an address of the family {port.adrfam!r}; "
+                "give an IP address, and ipv4 or ipv6 as adrfam"
+            )
+        if not re.fullmatch(r"0|[1-9][0-9]*", port.trsvcid) or int(port.trsvcid) > 0xFFFF:
+            yield f"{name}: trsvcid {port.trsvcid!r} is not a TCP port; give one such as 4420"
+
+
+def problems(config: Config) -> list[str]:
+    found: list[str] = []
+    for nqn, subsystem in config.subsystems.items():
+        found += _subsystem(config, nqn, subsystem)
+    found += _identifiers(config, "uuid")
+    found += _identifiers(config, "nguid")
+    listening: dict[tuple[str, str, str], int] = {}
+    for portid, port in config.ports.items():
+        found += _port(config, f"ports/{portid}", port)
+        if port.subsystems and port.trtype == "tcp" and port.trsvcid != "0":
+            other = listening.setdefault(socket_key(port), portid)
+            if other != portid:
+                found.append(
+                    f"ports/{portid}: {port.endpoint} also belongs to ports/{other}; "
+                    "put the subsystems on one port"
+                )
+    return found
+
+
+def warnings(config: Config) -> list[str]:
+    """What the kernel accepts, but hosts cannot use."""
+    groups = {
+        nqn: {namespace.ana_group for namespace in subsystem.namespaces.values()}
+        for nqn, subsystem in config.subsystems.items()
+    }
+    return [
+        f"ports/{portid}: has no ANA group {group}, so hosts cannot reach that group's "
+        f"namespaces here; run `nvmetctl port ana {portid} {group} optimized`"
+        for portid, port in config.ports.items()
+        for group in sorted({group for nqn in port.subsystems for group in groups.get(nqn, ())})
+        if group not in port.ana_groups
+    ]
