@@ -110,6 +110,8 @@ def parse(datagram: bytes) -> Iterator[Message]:
 
 
 class Socket:
+    """Look up families and groups first: libnl loses count once we receive for ourselves."""
+
     def __init__(self) -> None:
         self._nl = _library()
         self._handle = self._nl.nl_socket_alloc()
@@ -141,7 +143,7 @@ class Socket:
         return _checked(resolve(self._handle, family.encode(), name.encode()))
 
     def join(self, group: int) -> None:
-        """Receive a multicast group's messages. Requests cannot follow on this socket."""
+        """Receive a multicast group's messages."""
         if self._nl.nl_socket_add_membership(self._handle, group) < 0:
             code = ctypes.get_errno()
             raise OSError(code, os.strerror(code))

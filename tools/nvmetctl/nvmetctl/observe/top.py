@@ -24,7 +24,7 @@ Row = tuple[Sequence[str], str]  # cells, and their style
 
 # A heading's leading blanks reserve width, which keeps columns still as figures change.
 POLLER_COLUMNS = ("POLLER", "SOURCES", "  BUSY", "  SPIN", "SLEEPS/s", " REQ/s", "BATCH")
-VOLUME_COLUMNS = ("VOLUME", "READ/s", "   READ B/s", "WRITE/s", " WRITE B/s", "ACTIVE", "ERRORS")
+VOLUME_COLUMNS = ("VOLUME", "READ/s", " READ B/s", "WRITE/s", "WRITE B/s", "ACTIVE", "ERRORS")
 LATENCY_COLUMNS = ("   MEAN", "    P99")
 HOST_COLUMNS = ("HOST", "SUBSYSTEM", "STATE", "QUEUES", "ACTIVE", " OLDEST")
 FIXED_LINES = 7  # the summary, and each table's gap and heading
