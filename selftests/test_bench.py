@@ -10,7 +10,7 @@ import pytest
 
 from selftests.bench import client, report
 from selftests.bench.loads import KIB, Load
-from selftests.bench.measure import Figure
+from selftests.bench.measure import Cost, Figure
 from selftests.bench.suite import WITH_HISTOGRAMS, Results
 from selftests.bench.targets import OURS
 from selftests.lab.host import LabError
@@ -71,23 +71,23 @@ def test_initiator_fails_when_io_does(guest):
 
 
 def test_report_judges_each_goal():
-    def figures(**medians):
-        return {name: Figure.of([median]) for name, median in medians.items()}
+    def costs(**medians):
+        return {name: Cost(Figure.of([1, n, 10**6]), Figure.of([2])) for name, n in medians.items()}
 
     results = Results(
         "6.12",
-        instructions_per_io={
-            "read": figures(stock=36000, ours=6000, **{WITH_HISTOGRAMS: 6360}),
-            "mixed": figures(stock=29900, ours=6000, **{WITH_HISTOGRAMS: 6060}),
+        cost_per_io={
+            "read": costs(stock=36000, ours=6000, **{WITH_HISTOGRAMS: 6360}),
+            "mixed": costs(stock=29900, ours=6000, **{WITH_HISTOGRAMS: 6060}),
         },
-        latency_us=figures(stock=200, ours=180),
+        latency_us={"stock": Figure.of([200]), "ours": Figure.of([180])},
         idle_queue_kib={"stock": 900, "ours": 100},
         idle_cpu_percent={"ours": 1.5},
     )
     lines = [" ".join(line.split()) for line in report.tables(results).splitlines()]
     assert [line for line in lines if line.endswith(("yes", "NO"))] == [
-        "4 x 32, 4 KiB read 36,000 6,000 6.00x 6x yes",
-        "4 x 32, 4 KiB 70% read 29,900 6,000 4.98x 5x NO",
+        "4 x 32, 4 KiB read 2.00 / 2.00 36,000 6,000 6.00x 6x yes",
+        "4 x 32, 4 KiB 70% read 2.00 / 2.00 29,900 6,000 4.98x 5x NO",
         "4 x 32, 4 KiB read 6,000 6,360 +6.0% < 5% NO",
         "4 x 32, 4 KiB 70% read 6,000 6,060 +1.0% < 5% yes",
         "Median read at depth 1 200 us 180 us 0.90 <= 0.85 NO",

@@ -34,6 +34,14 @@ def _options() -> argparse.Namespace:
         metavar="LOAD",
         help="print instructions by kernel function instead (default: ours, on stable)",
     )
+    add(
+        "--lockstep",
+        dest="mode",
+        action="store_const",
+        const=rig.Mode.LOCKSTEP,
+        default=rig.Mode.COUNTING,
+        help="count with a host that answers in no time: the worst case for stock's reads",
+    )
     add("--json", action="store_true", help="print JSON, with every sample, instead of tables")
     options = parser.parse_args()
     if options.profile and (options.load or options.section):
@@ -45,9 +53,9 @@ def _options() -> argparse.Namespace:
 
 def _profile(options: argparse.Namespace) -> str:
     target = TARGETS[options.target or OURS.name]
-    with rig.boot(options.kernel or KERNELS[0], [target], counting=True) as guest:
-        host.say(f"profiling {LOADS[options.profile].title}, {target.name}")
-        functions = profile.functions(guest, target, LOADS[options.profile])
+    functions = profile.functions(
+        options.kernel or KERNELS[0], target, LOADS[options.profile], options.mode
+    )
     if options.json:
         return json.dumps([asdict(function) for function in functions], indent=2)
     return report.profile(functions)
@@ -58,7 +66,7 @@ def _compare(options: argparse.Namespace) -> str:
     # Naming a load asks for its cost alone, unless sections are named too.
     sections = options.section or (["cost"] if options.load else suite.SECTIONS)
     runs = [
-        suite.run(kernel, targets, options.load or list(LOADS), sections)
+        suite.run(kernel, targets, options.load or list(LOADS), sections, options.mode)
         for kernel in KERNELS
         if options.kernel in (None, kernel)
     ]

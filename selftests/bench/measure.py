@@ -3,11 +3,13 @@
 
 import contextlib
 import itertools
+import operator
 import re
 import statistics
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from selftests.lab import host
 from selftests.lab.vm import Guest
@@ -36,17 +38,34 @@ class Figure:
         return cls(statistics.median(samples), samples)
 
 
-def instructions_per_io(guest: Guest, target: Target, load: Load) -> Figure:
-    """All that a counting guest executes, divided by the commands that the host sees finish."""
+@dataclass(frozen=True)
+class Cost:
+    """Of one I/O. How many packets the target sends explains much of its instructions."""
+
+    instructions: Figure
+    packets: Figure
+
+
+def _packets_sent(guest: Guest) -> int:
+    devices = Path(f"/proc/{guest.qemu.process.pid}/net/dev").read_text()
+    return int(devices.partition("tap0:")[2].split()[1])
+
+
+def cost(guest: Guest, target: Target, load: Load) -> Cost:
+    """All that a counting guest does, divided by the commands that the host sees finish."""
     marks = []
     with client.running(guest, target, load) as initiator:
         for seconds in (WARM_UP_SECONDS, *[WINDOW_SECONDS] * WINDOWS):
             time.sleep(seconds)
-            marks.append((guest.qemu.qmp("query-replay")["icount"], initiator.completed()))
-    windows = [(b[0] - a[0], b[1] - a[1]) for a, b in itertools.pairwise(marks)]
-    if not all(instructions and ios for instructions, ios in windows):
+            executed = guest.qemu.qmp("query-replay")["icount"]
+            marks.append((executed, initiator.completed(), _packets_sent(guest)))
+    windows = [tuple(map(operator.sub, end, start)) for start, end in itertools.pairwise(marks)]
+    if not all(map(all, windows)):
         raise host.LabError(f"{target.name} stalled under {load.title}")
-    return Figure.of([instructions / ios for instructions, ios in windows])
+    return Cost(
+        Figure.of([instructions / ios for instructions, ios, _ in windows]),
+        Figure.of([packets / ios for _, ios, packets in windows]),
+    )
 
 
 @contextlib.contextmanager

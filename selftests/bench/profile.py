@@ -1,25 +1,22 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Where the instructions go. A counting guest's clock ticks in instructions, and so does perf."""
+"""Where the instructions go. A counting guest's clock ticks in instructions, so sample by it."""
 
+import bisect
 import re
+from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 
-from selftests.lab import host
+from selftests.lab import host, modules
 from selftests.lab.vm import Guest
 
-from . import client, measure
+from . import client, measure, rig
 from .loads import Load
 from .targets import Target
 
-PERIOD_NS = 499_979  # a prime, to stay out of step with the tick
-GUEST_SECONDS = 8
-RECORD = (
-    f"perf record -q -a -e cpu-clock -c {PERIOD_NS} --no-buildid --no-buildid-cache "
-    f"--no-bpf-event -o /tmp/perf.data sleep {GUEST_SECONDS}"
-)
-REPORT = "perf report -q -i /tmp/perf.data --kallsyms /proc/kallsyms -F sample,dso,sym -t ';'"
+SAMPLER = "/usr/local/bin/sampler"
 # The clock runs on while the vCPU is halted, but no instruction does.
-HALTED = re.compile(r"(pv_)?native_safe_halt|default_idle")
+HALTED = {"native_safe_halt", "pv_native_safe_halt", "default_idle"}
 
 
 @dataclass(frozen=True)
@@ -29,16 +26,27 @@ class Function:
     instructions: float  # per I/O, without those of the functions that it calls
 
 
-def functions(guest: Guest, target: Target, load: Load) -> list[Function]:
-    """Share out the cost of an I/O, measured without perf, by perf's samples. Dearest first."""
-    total = measure.instructions_per_io(guest, target, load).median
-    with client.running(guest, target, load):
-        guest.run(RECORD, timeout=600)
-    report = guest.run(REPORT, timeout=600)
-    rows = re.findall(r"^ *(\d+) *; *(\S+) *;\[.\] (\S+)", report, re.M)
-    rows = [row for row in rows if not HALTED.fullmatch(row[2])]
-    if not rows:
-        raise host.LabError(f"perf reported no samples:\n{report}")
-    each = total / sum(int(samples) for samples, _, _ in rows)
-    found = [Function(name, module.strip("[]"), int(n) * each) for n, module, name in rows]
-    return sorted(found, key=lambda function: -function.instructions)
+def _symbols(guest: Guest) -> list[tuple[int, str, str]]:
+    """Address, name and module of every function, in order."""
+    text = guest.run("dd if=/proc/kallsyms obs=64K status=none", timeout=600)
+    found = re.findall(r"^(\w+) [tTwW] (\S+)(?:\t\[(\S+)\])?$", text, re.M)
+    kernel = [(int(address, 16), name, module or "kernel") for address, name, module in found]
+    return sorted([(0, "(user space)", "(user space)"), *kernel])
+
+
+def functions(kernel: str, target: Target, load: Load, mode: rig.Mode) -> list[Function]:
+    """Share out the cost of an I/O, measured undisturbed, by the samples. Dearest first."""
+    sampler = modules.program(Path(__file__).resolve().with_name("sampler.c"))
+    with rig.boot(kernel, [target], mode, files={SAMPLER: sampler}) as guest:
+        host.say(f"profiling {load.title}, {target.name}")
+        total = measure.cost(guest, target, load).instructions.median
+        with client.running(guest, target, load):
+            addresses = [int(word, 16) for word in guest.run(SAMPLER, timeout=600).split()]
+        symbols = _symbols(guest)
+    starts = [address for address, _, _ in symbols]
+    places = (symbols[bisect.bisect(starts, address) - 1] for address in addresses)
+    samples = Counter((name, module) for _, name, module in places if name not in HALTED)
+    return [
+        Function(name, module, total * count / samples.total())
+        for (name, module), count in samples.most_common()
+    ]

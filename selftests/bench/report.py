@@ -5,10 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from . import loads
-from .measure import Figure
 from .profile import Function
 from .suite import WITH_HISTOGRAMS, Results
-from .targets import OURS, STOCK
+from .targets import OURS, STOCK, TARGETS
 
 PROFILE_ROWS = 80
 
@@ -40,15 +39,14 @@ def _by_target(values: dict[str, float], form: str) -> Row:
     return {name.capitalize(): form.format(value) for name, value in values.items()}
 
 
-def _medians(figures: dict[str, Figure]) -> dict[str, float]:
-    return {name: figure.median for name, figure in figures.items()}
-
-
 def _costs(results: Results) -> list[Row]:
     rows = []
-    for name, figures in results.instructions_per_io.items():
-        load, cost = loads.LOADS[name], _medians(figures)
+    for name, costs in results.cost_per_io.items():
+        load = loads.LOADS[name]
+        shown = [target for target in TARGETS if target in costs]
+        cost = {target: costs[target].instructions.median for target in shown}
         row = {"Load": load.title} | _by_target(cost, "{:,.0f}")
+        row["Packets"] = " / ".join(f"{costs[target].packets.median:.2f}" for target in shown)
         if STOCK.name in cost and OURS.name in cost:
             ratio = cost[STOCK.name] / cost[OURS.name]
             row["Cheaper"] = f"{ratio:.2f}x"
@@ -60,9 +58,9 @@ def _costs(results: Results) -> list[Row]:
 
 def _histograms(results: Results) -> list[Row]:
     rows, goal = [], loads.HISTOGRAM_GOAL_PERCENT
-    for name, figures in results.instructions_per_io.items():
-        if WITH_HISTOGRAMS in figures:
-            off, on = figures[OURS.name].median, figures[WITH_HISTOGRAMS].median
+    for name, costs in results.cost_per_io.items():
+        if WITH_HISTOGRAMS in costs:
+            off, on = (costs[key].instructions.median for key in (OURS.name, WITH_HISTOGRAMS))
             extra = 100 * (on / off - 1)
             row = {"Load": loads.LOADS[name].title, "Off": f"{off:,.0f}", "On": f"{on:,.0f}"}
             rows.append(row | {"Extra": f"{extra:+.1f}%"} | _verdict(f"< {goal}%", extra < goal))
@@ -71,7 +69,7 @@ def _histograms(results: Results) -> list[Row]:
 
 def _latency_and_idle(results: Results) -> list[Row]:
     rows = []
-    if latency := _medians(results.latency_us):
+    if latency := {name: figure.median for name, figure in results.latency_us.items()}:
         rows.append({"Measure": "Median read at depth 1"} | _by_target(latency, "{:.0f} us"))
         if STOCK.name in latency and OURS.name in latency:
             ratio, goal = latency[OURS.name] / latency[STOCK.name], loads.LATENCY_GOAL_RATIO
@@ -89,9 +87,10 @@ def _latency_and_idle(results: Results) -> list[Row]:
 
 
 def tables(results: Results) -> str:
+    unit = "Instructions per I/O in lockstep" if results.lockstep else "Instructions per I/O"
     parts = (
-        ("Instructions per I/O", ("Load", "Stock", "Ours", "Cheaper"), _costs),
-        ("The same with latency histograms", ("Load", "Off", "On", "Extra"), _histograms),
+        (unit, ("Load", "Packets", "Stock", "Ours", "Cheaper"), _costs),
+        (f"{unit}, by latency histograms", ("Load", "Off", "On", "Extra"), _histograms),
         ("Latency and idle cost", ("Measure", "Stock", "Ours", "Ratio"), _latency_and_idle),
     )
     return "\n\n".join(

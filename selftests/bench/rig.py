@@ -2,8 +2,10 @@
 """The guest that is measured: one vCPU with a core to itself, and one disk for both targets."""
 
 import contextlib
+import enum
 import os
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from selftests.lab import host
 from selftests.lab.vm import Guest, Machine
@@ -12,16 +14,22 @@ from . import client
 from .targets import OURS, Target
 
 EMULATION = ("-accel", "tcg,thread=single", "-cpu", "Nehalem")
-COUNTING = ("-icount", "shift=3")
+ICOUNT = ("-icount", "shift=3")
 DISK = """
 modprobe null_blk gb=4 bs=4096 irqmode=0 queue_mode=2 hw_queue_depth=1024 poll_queues=1
 echo none >/sys/block/nullb0/queue/scheduler
 """
 
 
+class Mode(enum.Enum):
+    REAL_TIME = enum.auto()
+    COUNTING = enum.auto()  # the guest's clock ticks in instructions
+    LOCKSTEP = enum.auto()  # likewise, and the guest stands still while the host answers
+
+
 @contextlib.contextmanager
 def _pinned(guest: Guest, vcpu_core: int, other_core: int) -> Iterator[None]:
-    """Give the vCPU one core; QEMU's other threads, we and our children share the other."""
+    """Put the vCPU on one core, and QEMU's other threads, us and our children on the other."""
     (vcpu,) = guest.qemu.qmp("query-cpus-fast")
     for thread in map(int, os.listdir(f"/proc/{guest.qemu.process.pid}/task")):
         with contextlib.suppress(ProcessLookupError):  # I/O threads come and go
@@ -35,19 +43,44 @@ def _pinned(guest: Guest, vcpu_core: int, other_core: int) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def boot(kernel: str, targets: Sequence[Target], counting: bool) -> Iterator[Guest]:
-    """A guest that serves the targets. If it counts instructions, its clock is not real."""
+def _preempting(guest: Guest) -> Iterator[None]:
+    """Let QEMU's main loop, us and our children run ahead of the vCPU."""
+    try:
+        for thread in (guest.qemu.process.pid, 0):
+            os.sched_setscheduler(thread, os.SCHED_FIFO, os.sched_param(1))
+    except PermissionError:
+        raise host.LabError("lockstep needs real-time scheduling, which is refused here") from None
+    try:
+        yield
+    finally:
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+
+
+@contextlib.contextmanager
+def boot(
+    kernel: str, targets: Sequence[Target], mode: Mode, files: dict[str, Path] | None = None
+) -> Iterator[Guest]:
+    """A guest in which the targets serve the disk."""
     cores = sorted(os.sched_getaffinity(0))
     if len(cores) < 2:
         raise host.LabError("the benchmark needs two CPUs: one for the target, one for the load")
     client.program()
-    accelerator = EMULATION + COUNTING if counting else EMULATION
     machine = Machine(
-        kernel, cpus=1, product=OURS in targets, exclusive=True, accelerator=accelerator
+        kernel,
+        cpus=1,
+        product=OURS in targets,
+        exclusive=True,
+        accelerator=EMULATION if mode is Mode.REAL_TIME else EMULATION + ICOUNT,
+        files=files or {},
     )
-    with Guest(machine) as guest, _pinned(guest, cores[-1], cores[0]):
+    with Guest(machine) as guest, contextlib.ExitStack() as placement:
         guest.run(DISK)
         for target in targets:
             target.export(guest, "/dev/nullb0")
+        if mode is Mode.LOCKSTEP:
+            placement.enter_context(_pinned(guest, cores[-1], cores[-1]))
+            placement.enter_context(_preempting(guest))
+        else:
+            placement.enter_context(_pinned(guest, cores[-1], cores[0]))
         yield guest
         guest.check_log()

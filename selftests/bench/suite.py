@@ -10,7 +10,7 @@ from selftests.lab.vm import Guest
 
 from . import measure, rig
 from .loads import LOADS
-from .measure import Figure
+from .measure import Cost, Figure
 from .targets import OURS, Target
 
 SECTIONS = ("cost", "histograms", "latency", "idle")
@@ -22,22 +22,21 @@ class Results:
     """The inner keys are targets' names. What was not measured is absent."""
 
     kernel: str
-    instructions_per_io: dict[str, dict[str, Figure]] = field(default_factory=dict)  # by load
+    lockstep: bool = False
+    cost_per_io: dict[str, dict[str, Cost]] = field(default_factory=dict)  # by load
     latency_us: dict[str, Figure] = field(default_factory=dict)
     idle_queue_kib: dict[str, float] = field(default_factory=dict)
     idle_cpu_percent: dict[str, float] = field(default_factory=dict)
 
 
-def _cost(guest: Guest, target: Target, load: str, label: str) -> Figure:
-    figure = measure.instructions_per_io(guest, target, LOADS[load])
-    windows = " ".join(f"{sample:,.0f}" for sample in figure.samples)
+def _cost(guest: Guest, target: Target, load: str, label: str) -> Cost:
+    cost = measure.cost(guest, target, LOADS[load])
+    windows = " ".join(f"{sample:,.0f}" for sample in cost.instructions.samples)
     host.say(f"{LOADS[load].title}, {label}: {windows} instructions per I/O")
-    return figure
+    return cost
 
 
-def _costs(
-    guest: Guest, targets: Sequence[Target], load: str, histograms: bool
-) -> dict[str, Figure]:
+def _costs(guest: Guest, targets: Sequence[Target], load: str, histograms: bool) -> dict[str, Cost]:
     costs = {target.name: _cost(guest, target, load, target.name) for target in targets}
     if histograms:
         with measure.histograms(guest):
@@ -57,19 +56,23 @@ def _idle(guest: Guest, targets: Sequence[Target], results: Results) -> None:
 
 
 def run(
-    kernel: str, targets: Sequence[Target], loads: Sequence[str], sections: Collection[str]
+    kernel: str,
+    targets: Sequence[Target],
+    loads: Sequence[str],
+    sections: Collection[str],
+    mode: rig.Mode = rig.Mode.COUNTING,
 ) -> Results:
-    results = Results(kernels.get(kernel).release)
+    results = Results(kernels.get(kernel).release, lockstep=mode is rig.Mode.LOCKSTEP)
     histograms = "histograms" in sections and OURS in targets
     if "cost" in sections or histograms:
         host.say(f"booting {results.kernel} to count instructions")
         compared = targets if "cost" in sections else [OURS]
-        with rig.boot(kernel, compared, counting=True) as guest:
+        with rig.boot(kernel, compared, mode) as guest:
             for load in loads:
-                results.instructions_per_io[load] = _costs(guest, compared, load, histograms)
+                results.cost_per_io[load] = _costs(guest, compared, load, histograms)
     if "idle" in sections or "latency" in sections:
         host.say(f"booting {results.kernel} in real time")
-        with rig.boot(kernel, targets, counting=False) as guest:
+        with rig.boot(kernel, targets, rig.Mode.REAL_TIME) as guest:
             if "idle" in sections:
                 _idle(guest, targets, results)
             if "latency" in sections:
