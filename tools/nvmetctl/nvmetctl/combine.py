@@ -20,7 +20,7 @@ def _losses(prefix: str, saved: object, running: object) -> Iterator[str]:
         if attribute.field not in _OPTIONAL or getattr(saved, attribute.field):
             yield prefix + attribute.file
     for folder in dict.fromkeys(_CHILDREN + _LINKS):
-        members: Mapping[Any, object] | set[str] = getattr(saved, folder, set())
+        members: Mapping[Any, object] | set[str] = vars(saved).get(folder, set())
         for name in sorted(members):
             others = getattr(running, folder)
             if name not in others:

@@ -88,5 +88,5 @@ def run(tree: Tree, steps: list[Step], absent: Mapping[str, str]) -> list[Failur
                     reason = refusals.reason() or error.strerror
                     failures.append(Failure(step, f"{reason}; {_remedy(step, error)}"))
                     if not _changes_identity(step):
-                        wrong.add(step.owner)
+                        wrong.update((step.owner, step.guards))
     return failures

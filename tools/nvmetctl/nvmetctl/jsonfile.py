@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
+from . import values
 from .errors import Error, Invalid
 
 MAX_BYTES = 64 << 20
@@ -108,9 +109,7 @@ class Node:
         try:
             return parse(text)
         except ValueError as error:
-            # A key in the wrong field is still a secret.
-            hide = secret or "DHHC-" in text
-            self.complain(key, str(error) if hide else f"{text[:80]!r} {error}")
+            self.complain(key, str(error) if secret else values.complaint(text, error))
             return None
 
     def get(self, key: str, parse: Callable[[str], T], secret: bool = False) -> T | None:

@@ -35,6 +35,7 @@ class Step(NamedTuple):
     value: str = ""  # the text to write, or a link's target
     attribute: Attribute | None = None
     needs: tuple[str, ...] = ()  # a step that opens access is skipped if one of these is wrong
+    guards: str = ""  # a subsystem that stays more exposed than wanted if this step fails
 
     @property
     def shown_value(self) -> str:
@@ -82,7 +83,7 @@ def _shrink_port(portid: int, old: Port, new: Port | None) -> Steps:
     # A port's settings change only while it does not listen.
     kept = new.subsystems if new and not attributes.differing(old, new) else set()
     for nqn in sorted(old.subsystems - kept):
-        yield Step("unlink", name, link_name(portid, nqn))
+        yield Step("unlink", name, link_name(portid, nqn), guards=f"subsystems/{nqn}")
     old.subsystems = old.subsystems & kept
     for label, referral in list(old.referrals.items()):
         if new is None or new.referrals.get(label) != referral:
@@ -97,14 +98,15 @@ def _shrink_subsystem(nqn: str, old: Subsystem, new: Subsystem | None) -> Steps:
     """Take from a subsystem the namespaces that must go, and leave `old` as what remains."""
     for nsid, namespace in list(old.namespaces.items()):
         name, wanted = namespace_name(nqn, nsid), new.namespaces.get(nsid) if new else None
+        disable = _switch(name, Namespace(), "enable")._replace(guards=f"subsystems/{nqn}")
         if wanted is None or (namespace.path and not wanted.path):
             # Unlike rmdir, disabling can be interrupted if the disk hangs.
             if namespace.enable:
-                yield _switch(name, Namespace(), "enable")
-            yield Step("remove", f"subsystems/{nqn}", name)
+                yield disable
+            yield _remove(name)
             del old.namespaces[nsid]
         elif namespace.enable and replace(namespace, ana_group=wanted.ana_group) != wanted:
-            yield _switch(name, Namespace(), "enable")
+            yield disable
             old.namespaces[nsid] = replace(namespace, enable=False)
     if new is None:
         name = f"subsystems/{nqn}"

@@ -35,21 +35,22 @@ def write(file: Path, content: bytes) -> None:
     system.replace_file(file, content)
 
 
-def check_losses(file: Path, running: Config, loaded_digest: str | None, force: bool) -> None:
-    """Refuse to drop entries that were never in effect: nobody chose to remove those."""
-    old = current(file)
-    if not old or digest(old) == loaded_digest:
-        return
+def _losses(file: Path, old: bytes, running: Config) -> list[str]:
     try:
         saved = fileformat.parse(old, str(file))
-        lost = combine.losses(saved.config, running) + saved.unsupported
     except Invalid as error:
-        lost = [f"all of it, since {error}"]
-    if not lost:
+        return [f"all of it, since {error}"]
+    return combine.losses(saved.config, running) + saved.unsupported
+
+
+def check_losses(file: Path, running: Config, loaded_digest: str | None, force: bool) -> None:
+    """Name what saving drops. Refuse if it was never in effect: nobody chose to remove it."""
+    old = current(file)
+    if not old or not (lost := _losses(file, old, running)):
         return
-    if not force:
+    if not force and digest(old) != loaded_digest:
         raise Error(
             itemize(f"{file} has entries that are not in effect, and saving would drop them:", lost)
             + f"\nKeep them with `nvmetctl apply --merge {file}` first, or drop them with --force."
         )
-    output.warn(itemize(f"dropping from {file} (kept in {backup_of(file)}):", lost))
+    output.note(itemize(f"changed or gone since {file} was written (see its .bak):", lost))

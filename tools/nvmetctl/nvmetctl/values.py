@@ -8,6 +8,12 @@ from collections.abc import Callable
 MAX_NAME_BYTES = 223
 MAX_PATH_BYTES = 4094  # with a newline, the most that configfs takes in one write
 MAX_CPUS = 8192
+MAX_SPIN_US = 10_000_000
+
+
+def complaint(text: str, error: ValueError) -> str:
+    # A key in the wrong place is still a secret.
+    return str(error) if "DHHC-" in text else f"{text[:80]!r} {error}"
 
 
 def boolean(text: str) -> bool:
@@ -132,6 +138,6 @@ def cpu_list(text: str) -> str:
 
 def spin_time(text: str) -> str:
     try:
-        return text if text == "max" else str(number(0, (1 << 32) - 2)(text))
+        return text if text == "max" else str(number(0, MAX_SPIN_US)(text))
     except ValueError:
-        raise ValueError("must be a number of microseconds, or max") from None
+        raise ValueError(f"must be max, or a number of microseconds up to {MAX_SPIN_US}") from None

@@ -24,13 +24,13 @@ def parameter_type(parse: Callable[[str], T], metavar: str) -> Callable[[str], T
         try:
             return parse(str(text))
         except ValueError as error:
-            raise ValueError(f"{text!r} {error}") from None
+            raise click.BadParameter(values.complaint(text, error)) from None
 
     convert.__name__ = metavar
     return convert
 
 
-def _device(text: str) -> str:
+def device_path(text: str) -> str:
     if not text:
         raise ValueError("must not be empty")
     if not text.startswith(("/", "null:", "slice:")):
@@ -48,7 +48,7 @@ def _ip_address(text: str) -> str:
 
 
 NQN = parameter_type(values.name, "nqn")
-DEVICE = parameter_type(_device, "device")
+DEVICE = parameter_type(device_path, "device")
 IP_ADDRESS = parameter_type(_ip_address, "ip")
 TCP_PORT = parameter_type(values.number(0, 0xFFFF), "number")
 NSID = parameter_type(values.number(1, model.MAX_NSID), "nsid")

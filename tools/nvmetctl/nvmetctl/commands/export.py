@@ -133,7 +133,7 @@ def unexport(name: str) -> None:
             _withdraw(config, name)
             return
         try:
-            exports = common.exports_of(config, common.DEVICE(name))
+            exports = common.exports_of(config, common.device_path(name))
         except ValueError:
             exports = []
         if not exports:

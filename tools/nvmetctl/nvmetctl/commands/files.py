@@ -186,7 +186,7 @@ def import_spdk(
     for mapping in mappings:
         bdev, _, path = mapping.partition("=")
         try:
-            paths[bdev] = common.DEVICE(path)
+            paths[bdev] = common.device_path(path)
         except ValueError as error:
             raise click.BadParameter(
                 f"{mapping}: the path {error}", param_hint="--device"

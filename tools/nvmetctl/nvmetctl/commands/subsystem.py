@@ -130,6 +130,8 @@ def deny(nqn: str, hosts: tuple[str, ...], any_host: bool) -> None:
                 f"subsystems/{nqn}: admits any host; "
                 "list those that may stay with `nvmetctl subsystem allow --only`"
             )
+        if any_host and found.allowed_hosts:
+            raise Error(f"subsystems/{nqn}: admits a list of hosts; name those to refuse")
         for host in set(hosts):
             common.find(
                 dict.fromkeys(found.allowed_hosts),

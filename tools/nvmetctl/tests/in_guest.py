@@ -1,0 +1,105 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The parts of selftests/nvmetctl/test_config*.py that run inside a guest.
+
+Starting Python takes seconds under emulation, so these start it once.
+"""
+
+import copy
+import json
+import os
+import random
+import shlex
+import sys
+
+from click.testing import CliRunner
+from nvmetctl import configfs, execute, plan, target
+from nvmetctl.cli import cli
+from nvmetctl.model import Config
+
+
+def _run(line):
+    result = CliRunner().invoke(cli, shlex.split(line), catch_exceptions=False)
+    return result.exit_code, result.output
+
+
+def batch(*lines):
+    """Print each command's exit code and output."""
+    print(json.dumps([_run(line) for line in lines]))
+
+
+def race(count, *lines):
+    """Run the commands in that many processes at once; {} is a process's number."""
+    for line in lines:
+        cli.get_command(None, line.split()[0])
+    children = []
+    for number in range(int(count)):
+        if child := os.fork():
+            children.append(child)
+            continue
+        for line in lines:
+            code, output = _run(line.format(number))
+            if code:
+                print(output, flush=True)
+                os._exit(code)
+        os._exit(0)
+    statuses = [os.waitpid(child, 0)[1] for child in children]
+    sys.exit(any(statuses))
+
+
+class Twins:
+    """The real tree, with each change made to the fake one too. Both must agree to it."""
+
+    def __init__(self, real, fake):
+        self.real, self.fake, self.refusals = real, fake, 0
+
+    def __getattr__(self, action):
+        def change(name, *arguments):
+            errors = []
+            for tree in (self.real, self.fake):
+                try:
+                    getattr(tree, action)(name, *arguments)
+                    errors.append(None)
+                except OSError as error:
+                    errors.append(error)
+            assert bool(errors[0]) == bool(errors[1]), (action, name, arguments, errors)
+            if errors[0]:
+                self.refusals += 1
+                raise errors[0]
+            if action == "create":
+                for file in {"attr_serial", "attr_firmware", "device_uuid"} & {*self.fake.at(name)}:
+                    self.fake.at(name)[file] = self.real.read(f"{name}/{file}")
+
+        return change
+
+
+def converge(seed, rounds):
+    """Apply random configurations, now and then after a plan in the wrong order."""
+    from tests import random_configs
+    from tests.fake_kernel import FakeKernel
+
+    real = configfs.open_tree(load=True)
+    twins, rng, wanted = Twins(real, FakeKernel()), random.Random(seed), None
+
+    def steps_to(config):
+        live = configfs.read(real)
+        assert live == configfs.read(twins.fake)
+        config = copy.deepcopy(config)
+        target.complete(config, live)
+        return plan.steps(live, config)
+
+    for number in range(int(rounds)):
+        wanted = random_configs.config(rng, near=wanted)
+        if number % 2:
+            steps = [step._replace(needs=()) for step in steps_to(wanted)]
+            execute.run(twins, rng.sample(steps, len(steps)), {})
+        assert execute.run(twins, steps_to(wanted), {}) == []
+        assert steps_to(wanted) == []
+        live = configfs.read(real)
+        assert live == random_configs.with_identities_of(live, wanted)
+    assert execute.run(twins, steps_to(Config()), {}) == []
+    assert twins.refusals
+    assert not list(real.root.glob("*/*"))
+
+
+if __name__ == "__main__":
+    {"batch": batch, "race": race, "converge": converge}[sys.argv[1]](*sys.argv[2:])

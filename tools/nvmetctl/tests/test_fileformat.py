@@ -1,0 +1,184 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Files in the shapes that nvmetcli, generators and people write."""
+
+import json
+
+import pytest
+from nvmetctl import fileformat, jsonfile
+from nvmetctl.errors import Invalid
+from nvmetctl.model import Config
+from tests.random_configs import KEYS
+from tests.rig import HOST, NQN, OTHER_NQN, SAMPLES, document, namespace, port, subsystem
+
+UUID = "5d1f7a52-3c0e-4b6a-9f21-7e8d0c4b1a01"
+
+
+def parse(content):
+    return fileformat.parse(json.dumps(content).encode(), "file").config
+
+
+def sample(name):
+    return fileformat.parse((SAMPLES / f"{name}.json").read_bytes(), name).config
+
+
+@pytest.mark.parametrize(
+    "name", ["no-ana", "kernel-7", "generated", "idle-port", "referrals", "keys"]
+)
+def test_restores_and_saves_again(rig, name):
+    rig.run(f"restore {SAMPLES}/{name}.json")
+    restored = rig.live
+    assert restored.subsystems[NQN].namespaces[1].enable
+    assert restored.ports == sample(name).ports
+    assert restored.hosts == sample(name).hosts
+    assert rig.json(f"apply {SAMPLES}/{name}.json") == {"steps": [], "not_applied": []}
+    rig.run("save")
+    rig.kernel.reload()
+    rig.run("apply")
+    assert rig.live == restored
+
+
+@pytest.mark.parametrize(
+    ("name", "complaints"),
+    [
+        ("bad-any-host-and-list", [f"subsystems/{NQN}: allow_any_host is 1, yet allowed_hosts"]),
+        ("bad-nguid", ["subsystems[0].namespaces[0].device.nguid: '3c0e-4b6a-9f21' must be 32"]),
+        ("bad-comma", ["bad-comma.json: line ", "no comma before a closing bracket"]),
+        ("bad-guessed-keys", ["ports[0]: has no 'portid'", "ana_groups[0].groupid: unknown key"]),
+        ("spdk", ["import-spdk"]),
+    ],
+)
+def test_bad_files_change_nothing(rig, name, complaints):
+    rig.apply(document(subsystem(OTHER_NQN)))
+    error = rig.refused(f"apply {SAMPLES}/{name}.json", 4)
+    assert all(complaint in error for complaint in complaints), error
+
+
+def test_what_is_not_offered_is_named_and_the_rest_served(rig):
+    missed = "\n".join(rig.json(f"apply {SAMPLES}/partial-features.json", 3)["not_applied"])
+    for name in ("attr.offload", "attr.pi_enable", "passthru[0]", "namespaces/2: not served"):
+        assert name in missed
+    assert [each.enable for _, _, each in rig.live.namespaces()] == [True, False]
+    assert rig.live.ports[1].subsystems == {NQN}
+
+
+def test_values_that_the_kernel_shows_but_does_not_take():
+    assert sample("no-ana").subsystems[NQN].namespaces[1].ana_group == 1
+    assert sample("kernel-7").subsystems[NQN].namespaces[2].path == ""
+    ports = sample("partial-tls").ports
+    assert [(p.tls, p.treq) for p in ports.values()] == [(True, "required"), (True, "not required")]
+
+
+def test_ana_grpid_wins():
+    twice = namespace() | {"ana": {"grpid": "2"}, "ana_grpid": 3}
+    assert parse(document(subsystem(NQN, [twice]))).subsystems[NQN].namespaces[1].ana_group == 3
+
+
+def test_saved_order_suits_nvmetcli():
+    saved = json.loads(fileformat.render(sample("partial-tls")))
+    assert list(saved["ports"][1]["addr"])[:3] == ["trtype", "tsas", "treq"]
+
+
+def test_nothing_is_saved_that_stock_refuses():
+    saved = fileformat.render(sample("kernel-7")).decode()
+    for text in ('"-1"', "(null)", '""', "vendor_id", "resv", "block_size"):
+        assert text not in saved
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_files_from_windows(encoding):
+    text = (SAMPLES / "keys.json").read_text().replace("\n", "\r\n")
+    assert fileformat.parse(text.encode(encoding), "file").config == sample("keys")
+
+
+def two_namespaces(field, second_nqn, second_path):
+    first, second = namespace(1, **{field: UUID}), namespace(2, second_path, **{field: UUID})
+    if second_nqn == NQN:
+        return document(subsystem(NQN, [first, second]))
+    return document(subsystem(NQN, [first]), subsystem(second_nqn, [second]))
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        ([], "the top level: must be an object"),
+        ({"subsystem": []}, "subsystem: unknown key"),
+        ({"ports": {}}, "ports: must be a list"),
+        ({"hosts": ["name"]}, "hosts[0]: must be an object"),
+        ({"hosts": [{"nqn": None}]}, "hosts[0].nqn: must be a string"),
+        ({"hosts": [{"nqn": "../ports/1"}]}, "with no '/'"),
+        ({"hosts": [{"nqn": ".."}]}, "must be a printable name"),
+        ({"hosts": [{"nqn": "a\0b"}]}, "must be a printable name"),
+        ({"hosts": [{"nqn": "\ud800"}]}, "must be a printable name"),
+        ({"hosts": [{"nqn": "é" * 112}]}, "at most 223 bytes"),
+        ({"hosts": [{"nqn": "a"}, {"nqn": "a"}]}, "hosts[1].nqn: a is listed twice"),
+        ({"hosts": [{"nqn": "a", "dhchap": {"kye": ""}}]}, "dhchap.kye: unknown key"),
+        ({"pollers": {"cpus": "3-1"}}, "pollers.cpus: '3-1' must be a list of CPUs"),
+        (document(ports=[port(tsaas="tls1.3")]), "addr.tsaas: unknown key"),
+        (document(ports=[port(traddr="storage.example")]), "is not an address"),
+        (document(ports=[port(traddr="::1")]), "not an address of the family 'ipv4'"),
+        (document(ports=[port(trsvcid="65536")]), "is not a TCP port"),
+        (document(ports=[port(trtype="")]), "no transport"),
+        (document(ports=[port(trtype="rdma", tsas="tls1.3")]), "needs the tcp transport"),
+        (document(ports=[port(1), port(2, trsvcid="4420")]), "also belongs to ports/1"),
+        (document(ports=[port(1, [OTHER_NQN])]), f"{OTHER_NQN} is not defined"),
+        (document(subsystem(hosts=[HOST])) | {"hosts": []}, f"{HOST} is not defined"),
+        (document(subsystem(Config().discovery_nqn)), "discovery service's NQN"),
+        (document(subsystem(serial="x" * 21)), "at most 20 printable"),
+        (document(subsystem(cntlid_min="9", cntlid_max="8")), "cntlid_min is above"),
+        (document(subsystem(qid_max="010")), "must be a whole number"),
+        (document(subsystem(NQN, [namespace(1025)])), "from 1 to 1024"),
+        (document(subsystem(NQN, [namespace(1.5)])), "must be a string or a whole number"),
+        (document(subsystem(NQN, [namespace(path="disk.img")])), "must be an absolute path"),
+        (document(subsystem(NQN, [namespace(path="/dev/a\nb")])), "must be printable"),
+        (document(subsystem(NQN, [namespace(path="(null)")])), "enabled without a device"),
+        (document(subsystem(NQN, [namespace(uuid=UUID + "junk")])), "32 hexadecimal"),
+        (two_namespaces("uuid", NQN, "/dev/disk0"), f"belongs to subsystems/{NQN}/namespaces/1"),
+        (two_namespaces("nguid", NQN, "/dev/disk1"), f"nguid {UUID} also belongs"),
+        (two_namespaces("uuid", OTHER_NQN, "/dev/disk1"), f"uuid {UUID} also belongs"),
+    ],
+)
+def test_refusal_names_place_and_cause(content, complaint):
+    with pytest.raises(Invalid) as refusal:
+        parse(content)
+    assert complaint in str(refusal.value)
+
+
+def test_one_disk_may_keep_its_uuid_in_two_subsystems():
+    assert len(parse(two_namespaces("uuid", OTHER_NQN, "/dev/disk0")).subsystems) == 2
+
+
+@pytest.mark.parametrize("field", ["key", "hash"])
+def test_a_refused_key_is_not_repeated(field):
+    with pytest.raises(Invalid) as refusal:
+        parse({"hosts": [{"nqn": HOST, "dhchap": {field: KEYS[1].replace("AQEB", "AQEC", 1)}}]})
+    assert f"dhchap.{field}: must be" in str(refusal.value)
+    assert "AQEB" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        (b"", "line 1, column 1"),
+        (b'{"hosts": [], "hosts": []}', "'hosts' appears twice"),
+        (b'{"hosts": [{"nqn": "caf\xe9"}]}', "save it as UTF-8"),
+        (b"[" * 33 + b"]" * 33, "nested past 32 levels"),
+        (b"[" * 32 + b"]" * 32, "must be an object"),
+        (b"[" * 1_000_000, "nested past 32 levels"),
+        (b"1" * 100_000, "digits"),
+    ],
+    ids=range(7),
+)
+def test_text_that_is_not_a_configuration(rig, content, complaint):
+    assert complaint in rig.apply(content, 4).stderr
+
+
+def test_size_limit(rig):
+    file = rig.put("large.json", "{}")
+    with file.open("ab") as stream:
+        stream.truncate(jsonfile.MAX_BYTES + 1)
+    assert "larger than 64 MiB" in rig.refused(f"apply {file}", 4)
+    assert "larger than 64 MiB" in rig.refused("apply /dev/zero", 4)
+
+
+def test_a_flood_of_faults_is_cut_short(rig):
+    assert len(rig.apply({"hosts": [7] * 100_000}, 4).stderr.splitlines()) < 60

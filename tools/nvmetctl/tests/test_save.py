@@ -1,0 +1,127 @@
+# SPDX-License-Identifier: GPL-2.0
+"""save never loses a configuration."""
+
+import errno
+import os
+import stat
+
+import pytest
+from nvmetctl import fileformat
+from tests.random_configs import KEYS
+from tests.rig import HOST, NQN, OTHER_NQN, SAMPLES, document, namespace, port, subsystem
+
+
+def saved(rig):
+    return fileformat.parse(rig.saved.read_bytes(), "saved").config
+
+
+def backup(rig):
+    return rig.saved.with_name("config.json.bak")
+
+
+def test_private_and_keeps_the_previous_file(rig):
+    rig.run(f"subsystem create {NQN}")
+    rig.run("save")
+    first = rig.saved.read_bytes()
+    rig.saved.chmod(0o644)
+    rig.run(f"subsystem delete {NQN}")
+    assert f"subsystems/{NQN}" in rig.run("save").stderr
+    assert rig.run("save").stderr == ""
+    assert (saved(rig).subsystems, backup(rig).read_bytes()) == ({}, first)
+    assert [stat.S_IMODE(file.stat().st_mode) for file in rig.saved.parent.iterdir()] == [0o600] * 2
+
+
+@pytest.mark.parametrize("failing_call", range(4))
+def test_a_full_disk_leaves_a_whole_file(rig, monkeypatch, failing_call):
+    rig.run(f"subsystem create {NQN}")
+    rig.run("save")
+    first, calls = rig.saved.read_bytes(), iter(range(99))
+    rig.run(f"subsystem create {OTHER_NQN}")
+
+    def fsync(_descriptor):
+        if next(calls) == failing_call:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    assert "No space left" in rig.run("save", 1).stderr
+    assert NQN in saved(rig).subsystems
+    assert first in [file.read_bytes() for file in rig.saved.parent.iterdir()]
+    assert not list(rig.saved.parent.glob(".*"))
+
+
+@pytest.mark.parametrize("forget", [lambda r: r.kernel.reload(), lambda r: r.run("clear --yes")])
+def test_entries_that_were_never_applied_are_not_dropped(rig, forget):
+    rig.apply(document())
+    rig.run("save")
+    first = rig.saved.read_bytes()
+    forget(rig)
+    rig.run(f"subsystem create {OTHER_NQN}")
+    error = rig.run("save", 1).stderr
+    assert f"subsystems/{NQN}\n" in error and "ports/1\n" in error
+    assert rig.saved.read_bytes() == first
+
+    rig.run("apply --merge")
+    rig.run("save")
+    assert set(saved(rig).subsystems) == {NQN, OTHER_NQN}
+
+
+def test_force_names_what_it_drops(rig):
+    first = rig.put("/etc/nvmet-fast/config.json", document()).read_bytes()
+    assert f"subsystems/{NQN}" in rig.run("save --force").stderr
+    assert (saved(rig).subsystems, backup(rig).read_bytes()) == ({}, first)
+
+
+def test_an_edit_that_was_not_applied_is_not_dropped(rig):
+    content = document(subsystem(hosts=[HOST]))
+    rig.put("/etc/nvmet-fast/config.json", content)
+    rig.run("apply")
+    content["hosts"][0]["dhchap"] = {"key": KEYS[0]}
+    rig.put("/etc/nvmet-fast/config.json", content)
+    error = rig.run("save", 1).stderr
+    assert f"hosts/{HOST}/dhchap_key" in error and KEYS[0] not in error
+
+
+def test_what_waits_is_saved_as_wanted(rig):
+    content = document(subsystem(NQN, [namespace(1, "/dev/late")]), ports=[port(trtype="rdma")])
+    rig.put("/etc/nvmet-fast/config.json", content)
+    rig.run("apply", 3)
+    rig.run(f"subsystem create {OTHER_NQN}")
+    rig.run("save")
+    assert saved(rig).subsystems[NQN].namespaces[1].enable
+    assert saved(rig).ports[1].subsystems == {NQN}
+
+
+def test_what_was_refused_is_not_dropped(rig):
+    rig.put("/etc/nvmet-fast/config.json", document(subsystem(qid_max="4")))
+    rig.kernel.broken = {f"subsystems/{NQN}/attr_qid_max"}
+    rig.run("apply", 3)
+    assert "attr_qid_max" in rig.run("save", 1).stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "code", "lost"), [("partial-features", 3, "passthru"), ("bad-comma", 4, "all of it")]
+)
+def test_what_could_not_be_loaded_is_not_dropped(rig, name, code, lost):
+    rig.put("/etc/nvmet-fast/config.json", (SAMPLES / f"{name}.json").read_bytes())
+    rig.run("apply", code)
+    assert lost in rig.run("save", 1).stderr
+
+
+def test_nothing_is_saved_that_would_fail_at_boot(rig):
+    rig.apply(document(subsystem(NQN, [namespace() | {"enable": 0}])))
+    rig.kernel.write(f"subsystems/{NQN}/namespaces/1/device_path", "relative.img")
+    assert "must be an absolute path" in rig.run("save", 4).stderr
+    assert not rig.saved.exists()
+
+
+def test_a_link_stays_a_link(rig):
+    real = rig.put("real.json", "")
+    (rig.root / "link.json").symlink_to(real)
+    rig.run("save link.json")
+    assert (rig.root / "link.json").is_symlink() and b"subsystems" in real.read_bytes()
+
+
+def test_only_regular_files_are_replaced(rig):
+    os.mkfifo(rig.root / "pipe")
+    assert "not a regular file" in rig.run("save pipe", 1).stderr
+    assert "not printed" in rig.run("save -", 2).stderr

@@ -1,0 +1,99 @@
+# SPDX-License-Identifier: GPL-2.0
+"""import-spdk"""
+
+import json
+
+import pytest
+from nvmetctl import fileformat
+from nvmetctl.model import AnaGroup, Namespace
+from tests.rig import HOST, SAMPLES
+
+NQN = "nqn.2016-06.io.spdk:cnode1"
+UUID = "5d1f7a52-3c0e-4b6a-9f21-7e8d0c4b1a01"
+
+
+@pytest.fixture
+def spdk():
+    return json.loads((SAMPLES / "spdk.json").read_text())
+
+
+def calls(spdk):
+    return [call for part in spdk["subsystems"] for call in part["config"] or ()]
+
+
+def parameters(spdk, method):
+    return next(call["params"] for call in calls(spdk) if call["method"] == method)
+
+
+def convert(rig, spdk, code, options=""):
+    result = rig.run(f"import-spdk {rig.put('spdk.json', spdk)} {options}", code)
+    return fileformat.parse(result.stdout.encode(), "converted").config, result.stderr
+
+
+def test_converts_to_a_file_that_applies(rig):
+    notes = rig.run(f"import-spdk {SAMPLES}/spdk.json -o out.json").stderr
+    assert "framework_set_scheduler" in notes and "nvmf_create_transport: zcopy" in notes
+    assert rig.kernel.operations == []
+    assert rig.run("apply out.json").stderr == ""
+
+    subsystem, [port] = rig.live.subsystems[NQN], rig.live.ports.values()
+    assert (subsystem.serial, subsystem.model) == ("SPDK00000000000001", "Flash shelf")
+    assert (subsystem.allow_any_host, subsystem.allowed_hosts) == (False, {HOST})
+    second = UUID[:-1] + "2"
+    assert subsystem.namespaces == {
+        1: Namespace("/dev/nullb0", UUID, UUID, 512, enable=True),
+        2: Namespace("null:1048576", second, second, 4096, ana_group=2, enable=True),
+    }
+    assert (port.endpoint, port.subsystems) == ("tcp 127.0.0.1:4420", {NQN})
+    assert (port.inline_data_size, port.max_queue_size, port.mdts) == (4096, 128, 5)
+    assert port.ana_groups == {1: AnaGroup("optimized"), 2: AnaGroup("optimized")}
+    assert [each.endpoint for each in port.referrals.values()] == ["tcp 127.0.0.2:8009"]
+    assert "exists already" in rig.run(f"import-spdk {SAMPLES}/spdk.json -o out.json", 1).stderr
+
+
+def test_a_device_that_only_spdk_knows_needs_a_name(rig, spdk):
+    parameters(spdk, "nvmf_subsystem_add_ns")["namespace"]["bdev_name"] = "Nvme0n1"
+    config, notes = convert(rig, spdk, 3)
+    assert "--device Nvme0n1=PATH" in notes
+    assert not config.subsystems[NQN].namespaces[1].enable
+    config, _ = convert(rig, spdk, 0, "--device Nvme0n1=/dev/disk1")
+    assert config.subsystems[NQN].namespaces[1] == Namespace("/dev/disk1", UUID, UUID, enable=True)
+
+
+@pytest.mark.parametrize(
+    "restriction", [{"readonly": True}, {"md_size": 8}, {"block_size": 520}, {}]
+)
+def test_a_restricted_namespace_stays_disabled(rig, spdk, restriction):
+    parameters(spdk, "bdev_aio_create").update(restriction)
+    parameters(spdk, "nvmf_subsystem_add_ns")["namespace"]["no_auto_visible"] = not restriction
+    config, notes = convert(rig, spdk, 3)
+    assert "aio0 is disabled" in notes
+    assert [each.enable for _, _, each in config.namespaces()] == [False, True]
+
+
+@pytest.mark.parametrize("key", ["dhchap_key", "psk"])
+def test_a_host_is_not_admitted_without_its_key(rig, spdk, key):
+    parameters(spdk, "nvmf_create_subsystem")["allow_any_host"] = True
+    parameters(spdk, "nvmf_subsystem_add_host")[key] = "key0"
+    config, notes = convert(rig, spdk, 3)
+    assert f"{HOST} is not admitted" in notes
+    assert not config.subsystems[NQN].allow_any_host and not config.subsystems[NQN].allowed_hosts
+
+
+def test_a_secure_listener_stays_secure(rig, spdk):
+    parameters(spdk, "nvmf_subsystem_add_listener")["secure_channel"] = True
+    port = convert(rig, spdk, 0)[0].ports[1]
+    assert (port.tls, port.treq) == (True, "required")
+
+
+@pytest.mark.parametrize("method", ["nvmf_publish_mdns_prr", "bdev_set_qos_limit"])
+def test_calls_without_equivalent_are_named(rig, spdk, method):
+    spdk["subsystems"][-1]["config"].append({"method": method})
+    assert f"config[8]: {method} has no equivalent" in convert(rig, spdk, 3)[1]
+
+
+def test_other_files_are_refused(rig, spdk):
+    assert "has no 'subsystem'" in rig.run(f"import-spdk {SAMPLES}/keys.json", 4).stderr
+    assert "no nvmf_create_subsystem" in rig.run(f"import-spdk {rig.put('e', {})}", 4).stderr
+    parameters(spdk, "nvmf_subsystem_add_host")["nqn"] = "misspelt"
+    assert "has not been created" in rig.run(f"import-spdk {rig.put('s', spdk)}", 4).stderr
