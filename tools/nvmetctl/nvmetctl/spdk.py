@@ -18,6 +18,7 @@ from .model import Address, AnaGroup, Config, Host, Namespace, Port, Referral, S
 _COUNT = values.number(0, (1 << 64) - 1)
 # Calls that change what hosts get. An unknown kind of bdev matters only if a namespace uses it.
 _NOTICED = ("nvmf_", "bdev_set_qos_limit")
+_TRANSPORTS = ("tcp", "rdma")
 # SPDK's key: our field
 _SUBSYSTEM_FIELDS = {
     "allow_any_host": "allow_any_host",
@@ -94,7 +95,10 @@ class _Converter:
         self._bdev(node)
 
     def transport(self, node: Node) -> None:
-        settings = self._transports[node.require("trtype", str.lower) or ""] = {}
+        trtype = node.require("trtype", str.lower) or ""
+        if trtype not in _TRANSPORTS:
+            self._lose(node, f"there is no transport {trtype!r} here")
+        settings = self._transports[trtype] = {}
         if depth := node.get("max_queue_depth", _COUNT):
             settings["max_queue_size"] = min(depth, 1024)
         if (inline := node.get("in_capsule_data_size", _COUNT)) is not None:
@@ -185,12 +189,15 @@ class _Converter:
         )
         if "ptpl_file" in inner:
             self._lose(node, f"{name} asks for reservations, and those in its ptpl_file are lost")
+        inner.drop("eui64", "ptpl_file")
+        if rest := inner.unread():
+            self._lose(node, f"{name}: {', '.join(rest)} has no equivalent")
 
     def listener(self, node: Node) -> None:
         nqn, _ = self._subsystem(node)
         address = _address(node.child("listen_address"))
         secure = bool(node.get("secure_channel", values.boolean))
-        if address.trtype not in ("tcp", "rdma") or address.adrfam not in ("ipv4", "ipv6"):
+        if address.trtype not in _TRANSPORTS or address.adrfam not in ("ipv4", "ipv6"):
             self._lose(node, f"{address.endpoint} is left out: there is no such transport here")
             return
         new = Port(**vars(address) | self._transports.get(address.trtype, {}))
@@ -205,7 +212,7 @@ class _Converter:
     def referral(self, node: Node) -> None:
         address = _address(node.child("address"))
         subnqn = node.get("subnqn", str) or model.DISCOVERY_NQN
-        known = address.trtype in ("tcp", "rdma") and address.adrfam in ("ipv4", "ipv6")
+        known = address.trtype in _TRANSPORTS and address.adrfam in ("ipv4", "ipv6")
         if subnqn != model.DISCOVERY_NQN or not known:
             self._lose(node, f"{address.endpoint}: referrals lead only to discovery over IP")
             return

@@ -37,7 +37,12 @@ class Target:
         missing = absent(wanted)
         computed = complete(wanted, self.live)
         steps = plan.steps(self.live, wanted)
-        failures = execute.run(self.tree, steps, missing)
+        try:
+            failures = execute.run(self.tree, steps, missing)
+        except KeyboardInterrupt:
+            raise Incomplete(
+                "interrupted, so the change is only partly made; `nvmetctl show` tells how far"
+            ) from None
 
         self.state.pending = {}
         for failure in failures:

@@ -166,6 +166,18 @@ def test_merge_matches_ports_by_endpoint(rig):
     }
 
 
+def test_an_interrupted_apply_says_so_and_its_file_is_safe(rig):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    rig.put("/etc/nvmet-fast/config.json", document())
+    rig.run("apply")
+    rig.apply({})
+    rig.kernel.after_change = interrupt
+    assert "only partly made" in rig.run("apply", 3).stderr
+    assert "ports/1" in rig.run("save", 1).stderr
+
+
 def test_clear_needs_consent(rig):
     rig.apply(document())
     assert "--yes" in rig.refused("clear", 2)

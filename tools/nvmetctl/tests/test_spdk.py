@@ -92,6 +92,13 @@ def test_calls_without_equivalent_are_named(rig, spdk, method):
     assert f"config[8]: {method} has no equivalent" in convert(rig, spdk, 3)[1]
 
 
+def test_unknown_transports_and_namespace_options_are_named(rig, spdk):
+    parameters(spdk, "nvmf_create_transport")["trtype"] = "VFIOUSER"
+    parameters(spdk, "nvmf_subsystem_add_ns")["namespace"]["hide_metadata"] = True
+    notes = convert(rig, spdk, 3)[1]
+    assert "no transport 'vfiouser'" in notes and "hide_metadata has no equivalent" in notes
+
+
 def test_other_files_are_refused(rig, spdk):
     assert "has no 'subsystem'" in rig.run(f"import-spdk {SAMPLES}/keys.json", 4).stderr
     assert "no nvmf_create_subsystem" in rig.run(f"import-spdk {rig.put('e', {})}", 4).stderr

@@ -1,0 +1,82 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Help, the manual and completion keep up with the commands."""
+
+import re
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import click
+import pytest
+from click.shell_completion import ShellComplete
+from nvmetctl import errors, fileformat
+from nvmetctl.cli import cli
+from tests.rig import NQN, document
+
+PROJECT = Path(__file__).parents[1]
+DOCUMENTATION = PROJECT.parents[1] / "Documentation"
+
+
+def commands(group=cli, prefix=""):
+    context = click.Context(group)
+    for name in group.list_commands(context):
+        command = group.get_command(context, name)
+        if isinstance(command, click.Group):
+            yield from commands(command, f"{prefix}{name} ")
+        else:
+            yield prefix + name, command
+
+
+@pytest.mark.parametrize("page", [DOCUMENTATION / "nvmetctl.rst", PROJECT / "data/nvmetctl.8"])
+def test_the_manual_names_every_command_option_and_exit_code(page):
+    text = page.read_text().replace("\\-", "-").replace("[no-]", "")
+    for name, command in commands():
+        assert re.search(rf"(``|\\fB){name}\b", text), name
+        for option in command.params:
+            if isinstance(option, click.Option):
+                assert option.opts[-1] in text, (name, option.opts)
+    for error in (errors.Error, errors.Incomplete, errors.Invalid, errors.Unavailable):
+        assert re.search(rf"^(\.B )?{error.exit_code}$", text, re.MULTILINE)
+
+
+def test_the_manuals_example_is_valid():
+    text = (DOCUMENTATION / "configuration.rst").read_text()
+    example = textwrap.dedent(re.search(r"^  \{$.*?^  \}$", text, re.MULTILINE | re.DOTALL)[0])
+    config, unsupported = fileformat.parse(example.encode(), "the example")
+    assert config.ports[1].subsystems and not unsupported
+
+
+def test_every_command_has_help(rig):
+    for name, _ in commands():
+        assert f"Usage: nvmetctl {name}" in rig.run(f"{name} --help").stdout
+
+
+@pytest.mark.parametrize(
+    ("words", "start", "expected"),
+    [
+        ([], "un", ["unexport"]),
+        (["subsystem", "delete"], "nqn", [NQN]),
+        (["namespace", "disable", NQN], "", ["1"]),
+        (["port", "ana", "1", "1"], "opt", ["optimized"]),
+    ],
+)
+def test_completion(rig, words, start, expected):
+    rig.apply(document())
+    found = ShellComplete(cli, {}, "nvmetctl", "").get_completions(words, start)
+    assert [item.value for item in found] == expected
+
+
+def test_the_bash_script_completes(tmp_path):
+    program = tmp_path / "nvmetctl"
+    program.write_text(f'#!/bin/sh\nexec {sys.executable} -B -m nvmetctl "$@"\n')
+    program.chmod(0o755)
+    script = """
+        source data/nvmetctl.bash
+        COMP_WORDS=(nvmetctl port unl) COMP_CWORD=2
+        _nvmetctl_completion nvmetctl
+        echo "${COMPREPLY[@]}"
+    """
+    environment = {"PATH": f"{tmp_path}:/usr/bin:/bin", "NVMETCTL_ROOT": str(tmp_path)}
+    done = subprocess.run(["bash", "-c", script], cwd=PROJECT, env=environment, capture_output=True)
+    assert done.stdout == b"unlink\n", done.stderr
