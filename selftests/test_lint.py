@@ -2,10 +2,10 @@
 """The linters, over every file that git tracks or would add."""
 
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -14,6 +14,11 @@ from selftests.lab import host, kernels, modules, root
 
 SHELL = re.compile(rb"\A#!.*\b(ba)?sh\b|^# shellcheck shell=", re.MULTILINE)
 SPARSE_FINDING = re.compile(r"^(\S+?):\d+:\d+: (warning|error): .*", re.MULTILINE)
+
+# These ask for macros and types that userspace lacks, or object to libc's own names.
+KERNEL_ONLY_ADVICE = (
+    "ARRAY_SIZE,BIT_MACRO,CAMELCASE,PREFER_DEFINED_ATTRIBUTE_MACRO,PREFER_KERNEL_TYPES"
+)
 
 # One fault that only sparse sees, after the kinds of header that the modules use.
 CANARY = """
@@ -55,8 +60,11 @@ def check(*command):
         pytest.fail(done.stdout, pytrace=False)
 
 
-def check_in_root(*command):
-    check(*root.command("env", "--chdir=/src", *command))
+@pytest.fixture
+def scratch():
+    """A folder that has the same path in the root."""
+    with tempfile.TemporaryDirectory(prefix="lint-", dir=host.CACHE) as folder:
+        yield Path(folder)
 
 
 def test_spdx_lines():
@@ -66,14 +74,26 @@ def test_spdx_lines():
     assert not [name for name in untagged if head(name)]
 
 
-def test_checkpatch():
-    tree = kernels.get("debug").build_dir
-    checkpatch = [tree / "scripts/checkpatch.pl", f"--root={tree}", "--strict", "--terse", "--file"]
-    sources = files(".c", ".h")
+@pytest.mark.parametrize("kind", ["kernel", "userspace"])
+def test_checkpatch(kind, scratch):
+    userspace = kind == "userspace"
+    sources = [name for name in files(".c", ".h") if name.startswith("selftests/") == userspace]
     assert sources
-    shares = filter(None, (sources[first :: host.JOBS] for first in range(host.JOBS)))
-    with ThreadPoolExecutor(host.JOBS) as pool:
-        list(pool.map(lambda share: check_in_root(*checkpatch, *share), shares))
+    # On a copy, because checkpatch writes a cache into the current folder.
+    for name in (*sources, ".checkpatch.conf"):
+        (scratch / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(host.CHECKOUT / name, scratch / name)
+    tree = kernels.get("debug").build_dir
+    command = [tree / "scripts/checkpatch.pl", f"--root={tree}", "--strict", "--terse", "--file"]
+    command += [f"--ignore={KERNEL_ONLY_ADVICE}"] * userspace
+    # Its standard error has only complaints that optional helpers are missing.
+    done = subprocess.run(
+        root.command("env", f"--chdir={scratch}", *command, *sources),
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode:
+        pytest.fail(done.stdout or done.stderr, pytrace=False)
 
 
 @pytest.mark.parametrize("kernel", kernels.NAMES)
@@ -103,13 +123,11 @@ def test_sparse():
     assert compiled <= checked
 
 
-def test_sparse_understands_the_kernels_headers():
-    with tempfile.TemporaryDirectory(prefix="canary-", dir=host.CACHE) as name:
-        folder = Path(name)
-        (folder / "Kbuild").write_text("obj-m := canary.o\n")
-        (folder / "canary.c").write_text(CANARY)
-        make = ["make", "-C", kernels.get("debug").build_dir, f"M={folder}", "C=2", "canary.o"]
-        output = host.step("trying sparse on a known fault", root.command(*make))
+def test_sparse_understands_the_kernels_headers(scratch):
+    (scratch / "Kbuild").write_text("obj-m := canary.o\n")
+    (scratch / "canary.c").write_text(CANARY)
+    make = ["make", "-C", kernels.get("debug").build_dir, f"M={scratch}", "C=2", "canary.o"]
+    output = host.step("trying sparse on a known fault", root.command(*make))
     assert re.search(r"canary\.c:\d+:\d+: warning: incorrect type in return expression", output)
 
 
@@ -129,4 +147,5 @@ def test_mypy():
 
 
 def test_shellcheck():
-    check_in_root("shellcheck", "--external-sources", "--format=gcc", *shell_scripts())
+    shellcheck = ["shellcheck", "--external-sources", "--format=gcc"]
+    check(*root.command("env", "--chdir=/src", *shellcheck, *shell_scripts()))
