@@ -15,7 +15,7 @@ from selftests.bench.suite import WITH_HISTOGRAMS, Results
 from selftests.bench.targets import OURS
 from selftests.lab.host import LabError
 
-DISK_BYTES = 2 << 20
+DISK_BYTES = 512 * KIB
 
 
 def export_ram_disk(guest):
