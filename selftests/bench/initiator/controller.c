@@ -130,8 +130,10 @@ void controller_connect(struct controller *controller)
 
 	request_queues(controller);
 	for (unsigned int id = 1; id <= controller->io_queues; id++) {
+		struct queue *queue = &controller->queues[id];
+
 		connect_queue(controller, id, controller->entries);
-		controller->queues[id].in_capsule_limit = about.ioccsz * 16 - sizeof(struct command);
+		queue->in_capsule_limit = about.ioccsz * 16 - sizeof(struct command);
 	}
 }
 

@@ -127,8 +127,9 @@ static struct request *find_request(struct queue *queue, uint16_t id)
 static struct request *advance_transfer(struct queue *queue, const struct pdu_transfer *pdu)
 {
 	struct request *request = find_request(queue, pdu->id);
+	bool to_target = pdu->header.type == PDU_R2T;
 
-	if (request->to_target != (pdu->header.type == PDU_R2T))
+	if (request->to_target != to_target)
 		fail(queue, "data in the wrong direction");
 	if (pdu->offset != request->transferred || !pdu->length ||
 	    pdu->length > request->length - pdu->offset)
