@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """Things to export. Each function makes one in a guest and returns its path."""
 
+import hashlib
 import shlex
 
 from selftests.lab.vm import Guest
@@ -80,3 +81,10 @@ def mirror(guest: Guest, first: str, second: str) -> str:
         f"--metadata=1.0 --bitmap=none --assume-clean --raid-devices=2 {first} {second}"
     )
     return "/dev/md0"
+
+
+def holds(guest: Guest, path: str, data: bytes, offset: int = 0) -> bool:
+    """Whether a backend has data at an offset, read around the page cache."""
+    flags = "iflag=direct,skip_bytes,count_bytes status=none"
+    seen = guest.run(f"dd if={path} bs=1M skip={offset} count={len(data)} {flags} | md5sum")
+    return seen.split()[0] == hashlib.md5(data, usedforsecurity=False).hexdigest()

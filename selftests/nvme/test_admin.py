@@ -1,0 +1,139 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Identify, features and log pages."""
+
+import struct
+from dataclasses import replace
+
+import pytest
+
+from selftests import backends
+from selftests import rawcommands as nvme
+from selftests.rawcommands import Command, Feature, Log, Status
+from selftests.target import KIB, NQN, connect, link, namespace, port, subsystem
+
+UUID = "11111111-2222-4333-8444-555555555555"
+NGUID = "0123456789abcdef0123456789abcdef"
+
+
+def subset(mapping, expected):
+    return {key: mapping[key] for key in expected}
+
+
+@pytest.mark.all_kernels
+def test_nvme_cli(guest, target):
+    identity = {"attr_serial": "S1", "attr_model": "A disk", "attr_firmware": "1.0"}
+    vendor = {"attr_ieee_oui": "0xabcdef", "attr_vendor_id": 0x1B36, "attr_subsys_vendor_id": 7}
+    target.configure(
+        subsystem(**identity, **vendor, attr_cntlid_min=40),
+        namespace(backends.ram(guest), 3, device_uuid=UUID, device_nguid=NGUID),
+        namespace("null:1G", 1024),
+        port(),
+        link(),
+    )
+    controller = connect(guest)
+    disk = controller.disk(3)
+
+    expected = {
+        **{"sn": "S1".ljust(20), "mn": "A disk".ljust(40), "fr": "1.0".ljust(8)},
+        **{"ieee": 0xABCDEF, "vid": 0x1B36, "ssvid": 7, "ver": 0x10300, "subnqn": NQN},
+        **{"cntlid": 40, "cntrltype": 1, "cmic": 0xB, "nn": 1024, "mdts": 8, "maxcmd": 1024},
+        **{"sqes": 0x66, "cqes": 0x44, "ioccsz": 1028, "iorcsz": 1, "icdoff": 0, "fuses": 0},
+    }
+    assert subset(controller.query("id-ctrl"), expected) == expected
+    expected = {"nsze": 131072, "ncap": 131072, "nmic": 1, "anagrpid": 1, "nguid": NGUID}
+    assert subset(controller.query("id-ns", "-n 3"), expected) == expected
+    assert controller.query("list-ns") == {"nsid_list": [{"nsid": 3}, {"nsid": 1024}]}
+    assert guest.run(f"cat /sys/block/{disk.removeprefix('/dev/')}/uuid").strip() == UUID
+
+    assert controller.query("smart-log")["critical_warning"] == 0
+    assert controller.query("ana-log")["ngrps"] == 1
+    guest.run(
+        "\n".join(
+            f"nvme {command} {controller.device} >/dev/null"
+            for command in ("error-log", "fw-log", "effects-log", "show-regs", "ns-descs -n 3")
+        )
+    )
+
+
+def test_identify_structures(target, raw_host):
+    target.export()
+    target.configure(*(namespace("null:1M", nsid) for nsid in (2, 5, 9)))
+    admin = raw_host().admin
+
+    def active_after(nsid):
+        return [n for n in struct.unpack("<1024I", admin.run(nvme.identify(2, nsid)).data) if n]
+
+    assert [active_after(nsid) for nsid in (0, 2, 6, 9)] == [[2, 5, 9], [5, 9], [9], []]
+    assert admin.run(nvme.identify(0, 3)).data == bytes(4096)  # valid, but not active
+    refused = [
+        (nvme.identify(0, 0), Status.INVALID_NAMESPACE),
+        (nvme.identify(0, 1025), Status.INVALID_NAMESPACE),
+        (nvme.identify(2, 0xFFFFFFFE), Status.INVALID_NAMESPACE),
+        (nvme.identify(0x7F), Status.INVALID_FIELD),
+        (replace(nvme.identify(1), length=512), Status.SGL_LENGTH_INVALID),
+        (Command(0x80), Status.INVALID_OPCODE),  # Format NVM
+    ]
+    assert [admin.attempt(command).status for command, _ in refused] == [s for _, s in refused]
+
+
+def test_features(target, raw_host):
+    target.configure(subsystem(attr_qid_max=3), port(), link())
+    admin = raw_host(keep_alive_ms=90_000).admin
+
+    def value(feature):
+        return admin.run(nvme.get_feature(feature)).result
+
+    assert admin.run(nvme.set_feature(Feature.QUEUES, 63 << 16 | 63)).result == 2 << 16 | 2
+    assert value(Feature.QUEUES) == 2 << 16 | 2
+    assert value(Feature.WRITE_CACHE) == 1
+    assert value(Feature.KEEP_ALIVE) == 90_000
+    admin.run(nvme.set_feature(Feature.KEEP_ALIVE, 120_000))
+    assert value(Feature.KEEP_ALIVE) == 120_000
+    admin.run(nvme.set_feature(Feature.EVENTS, 0x900))
+    assert value(Feature.EVENTS) == 0x900
+    for command in (
+        nvme.set_feature(Feature.QUEUES, 0xFFFFFFFF),
+        nvme.set_feature(0x7E, 0),
+        nvme.get_feature(0x7E),
+    ):
+        assert admin.attempt(command).status == Status.INVALID_FIELD
+
+    limit = admin.run(nvme.identify(1)).data[259] + 1
+    waiting = admin.submit(*[nvme.event_request()] * (limit + 1))
+    admin.run(nvme.keep_alive())
+    while not any(reply.status for reply in waiting):
+        admin.step()
+    assert [reply.status for reply in waiting if reply.status] == [Status.EVENT_LIMIT_EXCEEDED]
+
+
+def test_log_pages(guest, target, raw_host):
+    target.export(backends.ram(guest))
+    host = raw_host()
+    admin, queue = host.admin, host.io_queue()
+
+    queue.run_all([nvme.read(0, 128 * KIB)] * 20 + [nvme.write(0, bytes(64 * KIB))] * 10)
+    smart = admin.run(nvme.get_log(Log.SMART, 512)).data
+    # Data is counted in thousands of sectors, rounded up.
+    assert struct.unpack_from("<Q8xQ8xQ8xQ8x", smart, 32) == (6, 2, 20, 10)
+
+    effects = admin.run(nvme.get_log(Log.EFFECTS, 4096)).data
+    assert admin.run(nvme.get_log(Log.EFFECTS, 64, offset=1024)).data == effects[1024:1088]
+    longer = admin.run(nvme.get_log(Log.EFFECTS, 8192)).data
+    assert longer == effects + bytes(4096)
+    for command in (nvme.get_log(Log.SMART, 4, offset=516), nvme.get_log(Log.SMART, 4, offset=2)):
+        assert admin.attempt(command).status == Status.INVALID_FIELD
+    for page in (0x6F, Log.DISCOVERY):
+        status = admin.attempt(nvme.get_log(page, 1024)).status
+        assert status in (Status.INVALID_LOG_PAGE, Status.INVALID_FIELD)
+
+
+def test_the_effects_log_lists_what_is_implemented(target, raw_host):
+    target.export("null:1M")
+    host = raw_host()
+    effects = struct.unpack_from("<512I", host.admin.run(nvme.get_log(Log.EFFECTS, 4096)).data)
+    waits = nvme.event_request().opcode
+    for queue, listed in ((host.admin, effects[:256]), (host.io_queue(), effects[256:])):
+        opcodes = [n for n in range(256) if n not in (nvme.FABRICS, waits)]
+        known = [n for n in opcodes if queue.attempt(Command(n, 1)).status != Status.INVALID_OPCODE]
+        assert known == [n for n in opcodes if listed[n] & 1]
+    assert known == [0x00, 0x01, 0x02, 0x08, 0x09]

@@ -1,0 +1,208 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What differs between backends: polling, limits, geometry and errors."""
+
+import struct
+
+import pytest
+
+from selftests import backends
+from selftests import rawcommands as nvme
+from selftests.rawcommands import Status
+from selftests.target import (
+    KIB,
+    MIB,
+    connect,
+    link,
+    make,
+    namespace,
+    namespace_path,
+    port,
+    subsystem,
+    write,
+)
+
+
+def interrupts(guest, disk):
+    """How many interrupts the I/O queues of a PCI NVMe disk have raised."""
+    controller = disk.removeprefix("/dev/").rpartition("n")[0]
+    lines = guest.run(f"grep '{controller}q[1-9]' /proc/interrupts").splitlines()
+    return sum(int(count) for line in lines for count in line.split()[1 : 1 + guest.machine.cpus])
+
+
+def round_trip(queue, rng, sizes, nsid=1):
+    """Write pieces of these sizes all at once, then read them; return what was written."""
+    pieces, lba = {}, 0
+    for size in sizes:
+        pieces[lba] = rng.randbytes(size)
+        lba += size // nvme.BLOCK
+    queue.run_all(nvme.write(lba, data, nsid) for lba, data in pieces.items())
+    replies = queue.run_all(nvme.read(lba, len(data), nsid) for lba, data in pieces.items())
+    assert [reply.data for reply in replies] == list(pieces.values())
+    return b"".join(pieces.values())
+
+
+def block_size(host, nsid):
+    return 1 << host.admin.run(nvme.identify(0, nsid)).data[130]
+
+
+@pytest.mark.all_kernels
+@pytest.mark.parametrize("poll_queues", [1, 0])
+def test_a_disk_is_polled_if_it_can_be(guest, target, raw_host, rng, poll_queues):
+    disk = backends.pci_nvme(guest, poll_queues=poll_queues)
+    target.export(disk)
+    queue = raw_host().io_queue()
+    before = interrupts(guest, disk)
+    for _ in range(100):
+        round_trip(queue, rng, [4 * KIB])
+    raised = interrupts(guest, disk) - before
+    # A poller falls back on interrupts at moments when another task wants its CPU.
+    assert raised < 100 if poll_queues else raised >= 200
+
+
+def few_polled_tags(guest):
+    disk = backends.pci_nvme(guest, poll_queues=1, io_queue_depth=4)
+    guest.run(f"echo 16 >/sys/block/{disk.removeprefix('/dev/')}/queue/max_sectors_kb")
+    return disk
+
+
+def striped(guest):
+    members = f"{backends.ram(guest, 0)} 0 {backends.ram(guest, 1)} 0"
+    return backends.mapped(guest, "stripes", f"0 32768 striped 2 8 {members}")
+
+
+CRAMPED = {
+    "polled": few_polled_tags,
+    "interrupts": lambda guest: backends.scsi(guest, max_queue=2, ndelay=10000),
+    "blocking": lambda guest: backends.null_blk(
+        guest, max_sectors=8, hw_queue_depth=2, virt_boundary=1
+    ),
+    "striped": striped,
+}
+
+
+@pytest.mark.parametrize("kind", CRAMPED)
+def test_small_limits_and_few_tags(guest, target, raw_host, rng, kind):
+    disk = CRAMPED[kind](guest)
+    target.export(disk)
+    sizes = [512, MIB, *rng.choices([512, 3584, 4 * KIB, 20 * KIB, 68 * KIB], k=62)]
+    written = round_trip(raw_host().io_queue(), rng, sizes)
+    assert backends.holds(guest, disk, written)
+
+
+def test_null_reads_zeros_and_drops_writes(target, raw_host, rng):
+    target.export("null:4T")
+    host = raw_host(digests=3)
+    assert struct.unpack_from("<Q", host.admin.run(nvme.identify(0, 1)).data) == (1 << 30,)
+    assert block_size(host, 1) == 4096
+    queue = host.io_queue()
+    for size in (4 * KIB, 68 * KIB, MIB):
+        lba = (1 << 30) - size // 4096
+        queue.run(nvme.write(lba, rng.randbytes(size), block=4096))
+        assert queue.run(nvme.read(lba, size, block=4096)).data == bytes(size)
+    queue.run_all([nvme.flush(), nvme.write_zeroes(0, 8), nvme.deallocate((0, 8))])
+
+
+def test_blocks_beyond_32_bits(guest, target, raw_host, rng):
+    far = 1 << 33
+    ram = backends.ram(guest)
+    target.export(backends.mapped(guest, "huge", f"0 {far} zero", f"{far} 2048 linear {ram} 0"))
+    queue, data = raw_host().io_queue(), rng.randbytes(8 * KIB)
+    queue.run(nvme.write(far, data))
+    assert queue.run(nvme.read(far, len(data))).data == data
+    assert backends.holds(guest, ram, data)
+
+
+def test_failed_io_is_reported_and_sends_no_data(guest, target, raw_host, rng):
+    table = (f"0 2048 linear {backends.ram(guest)} 0", "2048 2048 error")
+    target.export(backends.mapped(guest, "half", *table))
+    host = raw_host()
+    queue = host.io_queue()
+    # This leaves data in the queue's buffers.
+    round_trip(queue, rng, [4 * KIB, 128 * KIB])
+    for lba, size in ((2048, 4 * KIB), (2044, 4 * KIB), (1920, 128 * KIB)):
+        read = queue.attempt(nvme.read(lba, size))
+        assert read.status and not read.data
+        assert queue.attempt(nvme.write(lba, bytes(size))).status
+    assert queue.attempt(nvme.write_zeroes(2040, 16)).status
+    round_trip(queue, rng, [4 * KIB, 128 * KIB])
+
+
+def test_a_short_read_of_a_file_sends_no_data(guest, target, raw_host, rng):
+    paths = backends.file(guest, "direct"), backends.file(guest, "buffered")
+    target.export(paths[0], device_block_size=512)
+    target.configure(namespace(paths[1], 2, device_block_size=512, buffered_io=1))
+    queue = raw_host().io_queue()
+    for nsid, path in enumerate(paths, 1):
+        written = round_trip(queue, rng, [64 * KIB], nsid)
+        guest.run(f"truncate -s 32K {path}")
+        for lba in (0, 64):
+            read = queue.attempt(nvme.read(lba, 64 * KIB, nsid))
+            assert read.status and not read.data
+        assert queue.run(nvme.read(0, 32 * KIB, nsid)).data == written[: 32 * KIB]
+
+
+def test_a_disk_that_vanishes_fails_alone_and_can_be_replaced(guest, target, raw_host, rng):
+    disk = backends.scsi(guest)
+    target.export(disk, backends.ram(guest))
+    queue = raw_host().io_queue()
+    round_trip(queue, rng, [4 * KIB])
+    guest.run(f"echo 1 >/sys/block/{disk.removeprefix('/dev/')}/device/delete")
+    assert queue.attempt(nvme.read(0, 4 * KIB)).status
+    assert queue.attempt(nvme.write(0, bytes(4 * KIB))).status
+    round_trip(queue, rng, [4 * KIB], nsid=2)
+
+    target.configure(write(namespace_path(), enable=0), "rmmod scsi_debug")
+    target.configure(write(namespace_path(), device_path=backends.scsi(guest), enable=1))
+    round_trip(queue, rng, [4 * KIB])
+
+
+def test_an_imported_disk_can_be_exported_again(guest, target, raw_host, rng):
+    """It is a multipath head that claims it can be polled, over a path that may sleep."""
+    ram = backends.ram(guest)
+    target.configure(subsystem("inner"), namespace(ram, nqn="inner"), port(2), link("inner", 2))
+    target.export(connect(guest, "inner", 2, nr_poll_queues=1).disk())
+    written = round_trip(raw_host().io_queue(), rng, [4 * KIB] * 32 + [MIB])
+    assert backends.holds(guest, ram, written)
+
+
+def test_block_sizes(guest, target, raw_host, rng):
+    small, large = backends.ram(guest), backends.null_blk(guest, blocksize=4096)
+    file = backends.file(guest)
+    cases = [
+        (small, 0, 512),
+        (small, 4096, 4096),
+        (large, 0, 4096),
+        (file, 0, 4096),
+        (file, 1024, 1024),
+    ]
+    target.export()
+    target.configure(
+        *(
+            namespace(path, nsid, device_block_size=asked)
+            for nsid, (path, asked, _) in enumerate(cases, 1)
+        )
+    )
+    host = raw_host()
+    queue = host.io_queue()
+    for nsid, (path, _, size) in enumerate(cases, 1):
+        assert block_size(host, nsid) == size
+        blocks = backends.SIZE // size
+        assert struct.unpack_from("<Q", host.admin.run(nvme.identify(0, nsid)).data) == (blocks,)
+        data = rng.randbytes(3 * size)
+        queue.run(nvme.write(blocks - 3, data, nsid, size))
+        assert backends.holds(guest, path, data, backends.SIZE - len(data))
+        assert queue.attempt(nvme.read(blocks, size, nsid, size)).status == Status.LBA_OUT_OF_RANGE
+
+    too_small = make(namespace_path(9), device_path=large, device_block_size=512, enable=1)
+    assert target.refusal(too_small) == "Invalid argument"
+
+
+def test_geometry_reaches_the_host(guest, target):
+    target.export(backends.scsi(guest, sector_size=512, physblk_exp=3, opt_blks=256))
+    name = connect(guest).disk().removeprefix("/dev/")
+    sizes = "logical_block_size physical_block_size optimal_io_size"
+    assert guest.run(f"cd /sys/block/{name}/queue; cat {sizes}").split() == [
+        "512",
+        "4096",
+        "131072",
+    ]

@@ -1,0 +1,182 @@
+# SPDX-License-Identifier: GPL-2.0
+"""A controller's life: Connect, who may connect, reset, shutdown and keep-alive."""
+
+import pytest
+
+from selftests import backends
+from selftests import rawcommands as nvme
+from selftests.rawcommands import Status
+from selftests.rawhost import Queue
+from selftests.target import (
+    HOST_NQN,
+    NQN,
+    Traffic,
+    allow,
+    connect,
+    link,
+    make,
+    namespace,
+    port,
+    subsystem,
+    write,
+)
+
+STRANGER = "nqn.2026-12.lab:stranger"
+OTHER_NQN = "nqn.2026-12.lab:other"
+KEY = "DHHC-1:00:AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAACtVQoZ:"
+
+
+def try_connect(guest, port_id=1, **fields):
+    queue = Queue(guest, port_id)
+    reply = queue.attempt(nvme.connect(**fields))
+    queue.close()
+    return reply
+
+
+def test_invalid_connects(guest, target, raw_host):
+    target.configure(subsystem(attr_qid_max=2), port(), link())
+    host = raw_host()
+    host.io_queue()
+    disabled = Queue(guest)
+    disabled_id = disabled.run(nvme.connect()).result
+    io = {"controller_id": host.controller_id}
+    cases = {
+        "unknown subsystem": {"nqn": OTHER_NQN},
+        "unterminated subsystem": {"nqn": "n" * 256},
+        "unterminated host": {"host": "n" * 256},
+        "no host": {"host": ""},
+        "a chosen controller": {"controller_id": 7},
+        "queue of one entry": {"depth": 1},
+        "queue too deep": {"queue_id": 2, "depth": 1025, **io},
+        "queue id too high": {"queue_id": 3, **io},
+        "unknown controller": {"queue_id": 2, "controller_id": 999},
+    }
+    seen = {name: try_connect(guest, **fields).status for name, fields in cases.items()}
+    assert seen == dict.fromkeys(cases, Status.CONNECT_INVALID_PARAMETERS)
+    assert try_connect(guest, record_format=1).status == Status.CONNECT_FORMAT
+    assert try_connect(guest, queue_id=1, **io).status == Status.SEQUENCE_ERROR  # taken
+    assert try_connect(guest, queue_id=1, controller_id=disabled_id).status
+
+    # None of that has hurt the controller that they named.
+    host.io_queue()
+    host.admin.run(nvme.keep_alive())
+
+
+def test_a_subsystem_that_is_not_linked_yet_is_worth_retrying(guest, target):
+    target.configure(subsystem(), port(), link(), subsystem(OTHER_NQN, hosts=[HOST_NQN]))
+    reply = try_connect(guest, nqn=OTHER_NQN)
+    assert (reply.status, reply.do_not_retry) == (Status.CONNECT_BUSY, False)
+    assert try_connect(guest, nqn=OTHER_NQN, host=STRANGER).do_not_retry
+    target.configure(link(OTHER_NQN))
+    assert try_connect(guest, nqn=OTHER_NQN).status == Status.SUCCESS
+
+
+def test_controller_ids_run_out_and_come_back(guest, target, raw_host):
+    target.configure(subsystem(attr_cntlid_min=5, attr_cntlid_max=6), port(), link())
+    hosts = [raw_host(), raw_host()]
+    assert {host.controller_id for host in hosts} == {5, 6}
+    reply = try_connect(guest)
+    assert (reply.status, reply.do_not_retry) == (Status.CONNECT_BUSY, False)
+
+    # A host that gives up half-way through its queues leaves nothing behind.
+    hosts[0].io_queue()
+    hosts[0].close()
+    guest.wait_for(f"modprobe nvme-tcp; nvme connect -t tcp -a 127.0.0.1 -s 4420 -n {NQN} -k 60")
+    assert int(guest.run("cat /sys/class/nvme/nvme*/cntlid")) == hosts[0].controller_id
+
+
+@pytest.mark.all_kernels
+def test_allow_lists(guest, target, raw_host):
+    target.configure(subsystem(hosts=[]), namespace("null:1M"), port(), link())
+    assert try_connect(guest).status == Status.CONNECT_INVALID_HOST
+    target.configure(allow(HOST_NQN))
+    for host in (STRANGER, HOST_NQN[:-1], HOST_NQN + "x", HOST_NQN.upper()):
+        reply = try_connect(guest, host=host)
+        assert (reply.status, reply.do_not_retry) == (Status.CONNECT_INVALID_HOST, True)
+    queue = raw_host().io_queue()
+
+    # The list is consulted at Connect, so a live controller stays.
+    target.configure(f"rm subsystems/{NQN}/allowed_hosts/{HOST_NQN}")
+    assert try_connect(guest).status == Status.CONNECT_INVALID_HOST
+    queue.run(nvme.flush())
+
+
+def test_an_io_queue_joins_only_its_own_controller(guest, target, raw_host):
+    target.configure(
+        *(subsystem(), subsystem(OTHER_NQN), port(1), port(2)),
+        *(link(NQN, 1), link(NQN, 2), link(OTHER_NQN, 1)),
+    )
+    host = raw_host()
+    join = {"queue_id": 1, "controller_id": host.controller_id}
+    for difference in ({"host": STRANGER}, {"nqn": OTHER_NQN}, {"port_id": 2}):
+        assert try_connect(guest, **join, **difference).status, difference
+    host.io_queue()
+
+
+def test_authentication_and_tls_fail_closed(guest, target, raw_host):
+    target.configure(
+        make(f"hosts/{HOST_NQN}", dhchap_key=KEY),
+        *(subsystem(hosts=[HOST_NQN]), subsystem(OTHER_NQN), port(), link(), link(OTHER_NQN)),
+    )
+    for nqn in (NQN, OTHER_NQN):
+        assert try_connect(guest, nqn=nqn).status
+    target.configure(write(f"hosts/{HOST_NQN}", dhchap_key=""))
+    host = raw_host()
+    target.configure(write(f"hosts/{HOST_NQN}", dhchap_key=KEY))
+    assert try_connect(guest, queue_id=1, controller_id=host.controller_id).status
+
+    for port_id, setting in ((2, {"addr_tsas": "tls1.3"}), (3, {"addr_treq": "required"})):
+        target.configure(port(port_id, **setting))
+        assert target.refusal(link(NQN, port_id)) == "Operation not supported"
+        with pytest.raises(ConnectionRefusedError):
+            Queue(guest, port_id)
+    assert KEY[10:30] not in guest.check_log()
+
+
+def test_reset_and_shutdown(guest, target, raw_host, rng):
+    target.export(backends.ram(guest))
+    host = raw_host()
+    queue, data = host.io_queue(), rng.randbytes(4096)
+    queue.run(nvme.write(0, data))
+    host.configure(nvme.CC_ENABLE | nvme.CC_SHUTDOWN, nvme.CSTS_READY | nvme.CSTS_SHUT_DOWN)
+
+    host = raw_host()
+    queue = host.io_queue()
+    assert queue.run(nvme.read(0, 4096)).data == data
+    host.configure(0, 0)
+    queue.wait_until_closed()
+
+
+@pytest.mark.all_kernels
+def test_resets_back_to_back_under_load(guest, target):
+    target.export(backends.pci_nvme(guest, poll_queues=1))
+    controller = connect(guest, ctrl_loss_tmo=600)
+    traffic = Traffic(guest, controller.disk())
+    for _ in range(3):
+        guest.run(f"for _ in 1 2; do echo 1 >{controller.sysfs}/reset_controller; done")
+        traffic.progress()
+    traffic.finish()
+
+
+def test_hosts_that_fall_silent_are_dropped(guest, target, raw_host):
+    """Three kinds at once, because each takes a while."""
+    target.export("null:1M")
+    never_connected = Queue(guest)
+    lost_a_queue = raw_host()
+    lost_a_queue.io_queue().close()
+    # These timers would run out first, if keep-alives and I/O did not restart them.
+    keeping, working = raw_host(keep_alive_ms=15_000), raw_host(keep_alive_ms=15_000)
+    busy = working.io_queue()
+    silent = raw_host(keep_alive_ms=18_000)
+    idle = silent.io_queue()
+    for _ in range(120):
+        keeping.admin.run(nvme.keep_alive())
+        busy.run(nvme.flush())
+        if not silent.admin.quiet():
+            break
+    else:
+        pytest.fail("the silent controller lives on")
+    for host in (keeping, working):
+        host.admin.run(nvme.keep_alive())
+    for queue in (silent.admin, idle, lost_a_queue.admin, never_connected):
+        queue.wait_until_closed()

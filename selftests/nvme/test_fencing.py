@@ -1,0 +1,144 @@
+# SPDX-License-Identifier: GPL-2.0
+"""A write that a host has given up on must not land on top of a later one.
+
+Holding one write at a backend while letting another through takes two ways to one block:
+
+    LBA HELD   -> dm "gate" (suspended) -> block 0 of a RAM disk
+    LBA DIRECT --------------------------> the same block
+"""
+
+import contextlib
+
+import pytest
+
+from selftests import backends
+from selftests import rawcommands as nvme
+from selftests.rawcommands import Status
+from selftests.rawhost import Closed
+from selftests.target import NQN, link, port, unlink
+
+HELD, DIRECT = 0, 2048
+A, B = b"A" * 4096, b"B" * 4096
+
+
+@pytest.fixture
+def disk(guest, target):
+    ram = backends.ram(guest)
+    gate = backends.linear(guest, ram, "gate")
+    table = (f"{HELD} 2048 linear {gate} 0", f"{DIRECT} 2048 linear {ram} 0")
+    disk = backends.mapped(guest, "two-ways", *table)
+    target.export(disk, backends.ram(guest, 1))
+    target.configure(port(2), link(NQN, 2))
+    return disk
+
+
+def wait_for_writes_in_flight(guest, disk, count):
+    inflight = f"/sys/block/{disk.removeprefix('/dev/')}/inflight"
+    guest.wait_for(f"read -r _ writes <{inflight}; ((writes == {count}))")
+
+
+def hold_a(guest, disk, host):
+    queue = host.io_queue()
+    guest.run("dmsetup suspend gate")
+    queue.submit(nvme.write(HELD, A))
+    wait_for_writes_in_flight(guest, disk, 1)
+    return queue
+
+
+def lose_the_io_queue(target, host, queue):
+    queue.close()
+    host.wait_for_status(nvme.CSTS_READY | nvme.CSTS_FATAL)
+
+
+def lose_the_admin_queue(target, host, queue):
+    host.admin.close()
+    queue.wait_until_closed()
+
+
+def reset(target, host, queue):
+    host.admin.submit(nvme.set_property(nvme.CC, 0))
+    queue.wait_until_closed()
+
+
+def stop_keeping_alive(target, host, queue):
+    host.admin.submit(nvme.set_feature(nvme.Feature.KEEP_ALIVE, 1000))
+    queue.wait_until_closed()
+
+
+def unlink_the_port(target, host, queue):
+    job = target.start(unlink(NQN, 1))
+    queue.wait_until_closed()
+    return job
+
+
+CUTS = (lose_the_io_queue, lose_the_admin_queue, reset, stop_keeping_alive, unlink_the_port)
+
+
+@pytest.mark.all_kernels
+def test_the_later_write_survives(guest, target, raw_host, disk):
+    second = raw_host(port_id=2).io_queue()
+    for cut in CUTS:
+        first = raw_host()
+        job = cut(target, first, hold_a(guest, disk, first))
+        (write_b,) = second.submit(nvme.write(DIRECT, B))
+        assert second.quiet(), cut.__name__
+
+        guest.run("dmsetup resume gate")
+        second.wait(write_b)
+        wait_for_writes_in_flight(guest, disk, 0)
+        assert write_b.status == Status.SUCCESS
+        assert second.run(nvme.read(DIRECT, 4096)).data == B, cut.__name__
+        if job:
+            job.finish()
+
+
+def test_only_that_hosts_writes_to_that_volume_wait(guest, target, raw_host, disk):
+    first = raw_host()
+    lose_the_io_queue(target, first, hold_a(guest, disk, first))
+    again, impatient = raw_host(), raw_host(port_id=2)
+    queue = again.io_queue()
+    fenced = queue.submit(nvme.write_zeroes(DIRECT, 8), nvme.deallocate((DIRECT + 8, 8)))
+
+    queue.run_all([nvme.read(DIRECT, 4096), nvme.write(0, B, nsid=2)])
+    again.admin.run(nvme.keep_alive())
+    raw_host(host="nqn.2026-12.lab:other").io_queue().run(nvme.write(DIRECT + 16, B))
+    assert [reply.status for reply in fenced] == [None, None]
+
+    # A write that is given up while it waits is dropped.
+    abandoned = impatient.io_queue()
+    abandoned.submit(nvme.write(DIRECT + 16, A))
+    abandoned.run(nvme.read(DIRECT, 512))
+    lose_the_io_queue(target, impatient, abandoned)
+
+    guest.run("dmsetup resume gate")
+    queue.wait(*fenced)
+    wait_for_writes_in_flight(guest, disk, 0)
+    assert queue.run(nvme.read(DIRECT, 4096)).data == bytes(4096)
+    assert queue.run(nvme.read(DIRECT + 16, 4096)).data == B
+
+
+def test_data_that_arrives_after_the_controller_ended_is_dropped(raw_host, disk):
+    first, second = raw_host(), raw_host(port_id=2).io_queue()
+    queue, witness = first.io_queue(), first.io_queue()
+    queue.submit(nvme.write(DIRECT, A, in_capsule=False))
+    (late,) = queue.data_pdus(queue.receive())
+    queue.send(late[:-1])
+    first.admin.close()
+    witness.wait_until_closed()
+
+    second.run(nvme.write(DIRECT, B))
+    with contextlib.suppress(ConnectionError):
+        queue.send(late[-1:])
+    with pytest.raises(Closed):
+        queue.receive()
+    assert second.run(nvme.read(DIRECT, 4096)).data == B
+
+
+def test_abort_does_not_claim_a_write_that_can_still_land(guest, raw_host, disk):
+    host = raw_host()
+    queue = hold_a(guest, disk, host)
+    ((command_id, write_a),) = queue.pending.items()
+    assert host.admin.run(nvme.abort(1, command_id)).result & 1
+    guest.run("dmsetup resume gate")
+    queue.wait(write_a)
+    assert write_a.status == Status.SUCCESS

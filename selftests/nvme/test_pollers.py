@@ -1,0 +1,87 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Pollers follow `cpus`, `spin_us` and CPU hotplug without losing an I/O."""
+
+import pytest
+
+from selftests import backends
+from selftests import rawcommands as nvme
+from selftests.target import Traffic, connect, write
+
+BLKFAST = "/sys/kernel/config/blkfast"
+POLLERS = "$(pgrep ^blkfast/)"
+
+
+def configure(guest, **attributes):
+    guest.run(write(BLKFAST, **attributes))
+
+
+def wait_for_affinities(guest, *cpu_lists):
+    """Wait until the pollers' CPU lists are these and no others."""
+    lists = f"for p in {POLLERS}; do grep Cpus_allowed_list /proc/$p/status; done"
+    guest.wait_for(
+        f'seen=$({lists} | cut -f2 | sort | xargs); echo $seen; [ "$seen" = '
+        f'"{" ".join(cpu_lists)}" ]'
+    )
+
+
+def test_settings(guest, target):
+    assert guest.run(f"cd {BLKFAST}; cat cpus spin_us") == "\n50\n"
+    for setting in ({"cpus": "x"}, {"cpus": "1-0"}, {"cpus": 9999}, {"spin_us": -1}):
+        assert target.refusal(write(BLKFAST, **setting))
+    configure(guest, cpus=1, spin_us="max")
+    assert guest.run(f"cd {BLKFAST}; cat cpus spin_us") == "1\nmax\n"
+
+
+@pytest.mark.all_kernels
+def test_changing_cpus_and_spin_under_load(guest, target, raw_host):
+    target.export(backends.pci_nvme(guest, poll_queues=1))
+    controller = connect(guest)
+    traffic = Traffic(guest, controller.disk())
+    for cpus, spin_us in ((1, 0), (0, "max"), ("0-1", 1000), (1, 50)):
+        configure(guest, cpus=cpus, spin_us=spin_us)
+        host = raw_host(host="nqn.2026-12.lab:visitor")
+        host.io_queue().run(nvme.read(0, 4096))
+        host.close()
+        traffic.progress()
+    traffic.finish()
+
+    # A poller outside the list goes with its last connection.
+    controller.disconnect()
+    queue = raw_host().io_queue()
+    wait_for_affinities(guest, "1")
+    queue.run(nvme.read(0, 4096))
+
+
+@pytest.mark.all_kernels
+def test_a_cpu_goes_offline_under_load(guest, target, raw_host):
+    target.export(backends.pci_nvme(guest, poll_queues=1))
+    configure(guest, cpus=1)
+    controller = connect(guest)
+    traffic = Traffic(guest, controller.disk())
+    for cpus in (1, "0-1"):
+        configure(guest, cpus=cpus)
+        for online in (0, 1):
+            guest.run(f"echo {online} >/sys/devices/system/cpu/cpu1/online")
+            host = raw_host(host="nqn.2026-12.lab:visitor")
+            host.io_queue().run(nvme.read(0, 4096))
+            host.close()
+            traffic.progress()
+    traffic.finish()
+    controller.disconnect()
+    wait_for_affinities(guest, "0", "1")
+
+
+def test_idle_pollers_sleep_unless_told_to_spin(guest, target, raw_host):
+    def wait_for_state(state):
+        guest.wait_for(f"read -r _ _ state _ </proc/{POLLERS}/stat; [ $state = {state} ]")
+
+    target.export(backends.pci_nvme(guest, poll_queues=1))
+    configure(guest, cpus=1, spin_us="max")
+    queue = raw_host().io_queue()
+    queue.run(nvme.read(0, 4096))
+    wait_for_affinities(guest, "1")
+    wait_for_state("R")
+    configure(guest, spin_us=50)
+    wait_for_state("[SI]")
+    queue.run(nvme.read(0, 4096))
+    wait_for_state("[SI]")
