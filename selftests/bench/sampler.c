@@ -4,6 +4,7 @@
  * The perf tool does the same, but takes minutes over its symbols in a guest
  * that counts instructions.
  */
+#include <assert.h>
 #include <err.h>
 #include <linux/perf_event.h>
 #include <stdio.h>
@@ -13,15 +14,15 @@
 
 #define PERIOD_NS	499979	/* a prime, to stay out of step with the tick */
 #define SECONDS		8
-#define RING_BYTES	(1 << 20)
+#define RING_BYTES	(1024 * 1024)
 
 struct sample {
 	struct perf_event_header header;
 	__u64 address;
 };
 
-_Static_assert(SECONDS * 1000000000ULL / PERIOD_NS * sizeof(struct sample) < RING_BYTES / 2,
-	       "the ring is read only at the end");
+static_assert(SECONDS * 1000000000ULL / PERIOD_NS * sizeof(struct sample) < RING_BYTES / 2,
+	      "the ring is read only at the end");
 
 int main(void)
 {

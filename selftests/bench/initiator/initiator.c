@@ -15,7 +15,6 @@
  */
 #include <arpa/inet.h>
 #include <err.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -101,7 +100,7 @@ static void io_done(struct request *request)
 	if (load.verify && !request->to_target)
 		for (size_t i = 0; i < load.bytes / sizeof(*words); i++)
 			if (words[i] != pattern(io, i))
-				errx(1, "wrong data at byte %" PRIu64, ~pattern(io, i));
+				errx(1, "wrong data at byte %lu", ~pattern(io, i));
 	if (!load.stopping)
 		io_start(io);
 }
@@ -239,7 +238,7 @@ int main(int argc, char **argv)
 			continue;
 		if (read(STDIN_FILENO, &question, 1) != 1)
 			break;
-		printf("%" PRIu64 "\n", answer(question));
+		printf("%lu\n", answer(question));
 	}
 	stop_load();
 	return 0;
