@@ -30,5 +30,5 @@ stage_modules "$scratch/nvmet-fast-dkms/usr/src/nvmet-fast-$PACKAGE_VERSION" "$P
 build nvmet-fast-dkms
 
 stage_nvmetctl "$scratch/nvmetctl/usr" vendor-completions
-gzip -9n "$scratch"/nvmetctl/usr/share/man/man8/*
+gzip -9n "$scratch/nvmetctl/usr/share/man/man8/nvmetctl.8"
 build nvmetctl

@@ -1,0 +1,85 @@
+# SPDX-License-Identifier: GPL-2.0
+"""A throwaway Debian system that runs natively, for trying installers at full speed.
+
+It is an overlay on the lab's root, without /sys or a network. Nothing in it may load a module.
+"""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+from selftests.lab import host, kernels, root
+from selftests.lab.vm import Result
+
+CCACHE = "/var/cache/ccache"
+WITH_CCACHE = f"export PATH=/usr/lib/ccache:/usr/local/sbin:$PATH CCACHE_DIR={CCACHE}"
+MODULES = ("blkfast/blkfast", "nvmet-fast/nvmet-fast", "nvmet-fast/tcp/nvmet-fast-tcp")
+TAKEOVER = "/etc/modprobe.d/nvmet-fast-takeover.conf"
+
+MOUNT = """
+mount -t overlay -o "lowerdir=$1,upperdir=$2/upper,workdir=$2/work" overlay "$2/root"
+shift 2
+exec "$@"
+"""
+
+
+class Overlay:
+    def __init__(self, folder: Path) -> None:
+        """folder must be in the lab's cache, which has the same path inside."""
+        self.folder = folder
+        self.upper = folder / "upper"
+        for name in ("upper", "work", "root"):
+            (folder / name).mkdir()
+
+    def attempt(self, script: str) -> Result:
+        # The second cache outlives the overlay, whose own then holds just what it compiled.
+        lasting = f"export CCACHE_REMOTE_STORAGE=file:{host.CACHE}/ccache"
+        command: host.Command = [
+            *("unshare", "--mount", "--net", "sh", "-ec", MOUNT, "sh", root.path(), self.folder),
+            *("sh", "-ec", root.ENTER, "sh", self.folder / "root", host.CACHE, host.CHECKOUT),
+            *("bash", "-eo", "pipefail", "-c", f"{WITH_CCACHE}\n{lasting}\nexec 2>&1\n{script}"),
+        ]
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        return Result(done.returncode, done.stdout + done.stderr)
+
+    def run(self, script: str) -> str:
+        result = self.attempt(script)
+        if result.status:
+            raise host.LabError(f"exit status {result.status} from: {script}\n{result.output}")
+        return result.output
+
+    def refusal(self, script: str) -> str:
+        result = self.attempt(script)
+        if not result.status:
+            raise host.LabError(f"not refused: {script}\n{result.output}")
+        return result.output
+
+    def keep_kernels(self, *names: str) -> list[str]:
+        """Leave DKMS only these of the lab's kernels; return their releases."""
+        releases = [kernels.get(name).release for name in names]
+        self.run(f"/src/selftests/install/trim-kernels {' '.join(releases)}")
+        return releases
+
+    def files(self) -> dict[str, Path]:
+        """The files and links that were added or changed, in the form of Machine.files."""
+        return {
+            f"/{path.relative_to(self.upper)}": path
+            for path in self.upper.rglob("*")
+            if path.is_symlink() or path.is_file()
+        }
+
+    def miniature(self) -> Path:
+        """A writable checkout whose modules are empty, and so compile in a moment."""
+        checkout = self.folder / "checkout"
+        for name in ("packaging", "tools", "include"):
+            shutil.copytree(host.CHECKOUT / name, checkout / name)
+        for name in ("Makefile", "dkms.conf"):
+            shutil.copy(host.CHECKOUT / name, checkout)
+        for module in MODULES:
+            source = checkout / f"drivers/{module}.c"
+            source.parent.mkdir(parents=True, exist_ok=True)
+            source.write_text(
+                '#include <linux/module.h>\nMODULE_LICENSE("GPL");\nMODULE_DESCRIPTION("first");\n'
+            )
+        (checkout / "Kbuild").write_text("".join(f"obj-m += drivers/{m}.o\n" for m in MODULES))
+        return checkout

@@ -1,0 +1,95 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The Debian packages. dpkg and DKMS run natively; a guest then boots what they installed."""
+
+import json
+import re
+
+from selftests import target
+from selftests.install.overlay import CCACHE, TAKEOVER
+from selftests.lab.vm import Guest, Machine
+
+CONFIG = "/etc/nvmet-fast/config.json"
+UNIT = "nvmet-fast.service"
+SAVED = {
+    "subsystems": [
+        {
+            "nqn": target.NQN,
+            "attr": {"allow_any_host": "1"},
+            "namespaces": [
+                {"nsid": 1, "enable": 1, "device": {"path": "/var/lib/disk"}},
+                {"nsid": 2, "enable": 1, "device": {"path": "/dev/ram0"}},
+            ],
+        }
+    ],
+    "ports": [
+        {
+            "portid": 1,
+            "addr": {"trtype": "tcp", "adrfam": "ipv4", "traddr": "127.0.0.1", "trsvcid": "4420"},
+            "subsystems": [target.NQN],
+        }
+    ],
+}
+
+
+def install(checkout):
+    return f"""
+        rm -rf /tmp/dist
+        setpriv --reuid=65534 make -C {checkout} deb DIST=/tmp/dist
+        dpkg -i /tmp/dist/*.deb
+    """
+
+
+def test_a_machine_with_the_packages_boots_into_its_configuration(system):
+    system.keep_kernels("stable")
+    system.run(f"""
+        {install("/src")}
+        nvmetctl takeover on --next-boot
+        truncate -s 8M /var/lib/disk
+        mkdir -p /etc/nvmet-fast
+        echo '{json.dumps(SAVED)}' >{CONFIG}
+    """)
+    files = {name: path for name, path in system.files().items() if not name.startswith(CCACHE)}
+
+    with Guest(Machine("stable", product=False, systemd=True, files=files)) as guest:
+        guest.wait_for(f"[ -L /sys/kernel/config/nvmet/ports/1/subsystems/{target.NQN} ]", 400)
+        status = json.loads(guest.run("/usr/sbin/nvmetctl takeover status --json"))
+        assert status == {"takeover": True, "holder": "nvmet-fast"}
+        guest.run("modprobe -a nvmet nvmet-tcp; [ ! -d /sys/module/nvmet ]")
+        controller = target.connect(guest)
+        target.verify(guest, controller.disk(1), backend="/var/lib/disk")
+
+        guest.run("modprobe brd rd_nr=1 rd_size=8192")
+        guest.wait_for(
+            f"grep -qx 1 /sys/kernel/config/nvmet/{target.namespace_path(2)}/enable", 300
+        )
+        target.verify(guest, controller.disk(2), backend="/dev/ram0")
+        guest.check_log()
+
+
+def test_upgrade_and_purge(system):
+    (release,) = system.keep_kernels("stable")
+    checkout = system.miniature()
+    system.folder.chmod(0o755)
+    system.run(install(checkout))
+    assert system.run(f"systemctl is-enabled {UNIT}") == "enabled\n"
+    # The lab's dpkg leaves documents out.
+    damage = system.run("dpkg --verify nvmet-fast-dkms nvmetctl").splitlines()
+    assert not [line for line in damage if "/usr/share/doc/" not in line]
+    assert "installed as a package" in system.refusal(f"make -C {checkout} install")
+    system.run(f"""
+        systemctl disable {UNIT}
+        nvmetctl takeover on --next-boot
+        mkdir -p /etc/nvmet-fast
+        echo '{{}}' >{CONFIG}
+    """)
+
+    settings = checkout / "dkms.conf"
+    settings.write_text(re.sub('VERSION=".*"', 'VERSION="99.0"', settings.read_text()))
+    system.run(install(checkout))
+    assert system.run("dkms status") == f"nvmet-fast/99.0, {release}, x86_64: installed\n"
+    assert system.refusal(f"systemctl is-enabled {UNIT}") == "disabled\n"
+    assert TAKEOVER in system.files()
+
+    system.run("dpkg --purge nvmetctl nvmet-fast-dkms; rm -r /tmp/dist")
+    left = [name for name in system.files() if re.search("nvmet(ctl|-fast)|blkfast", name)]
+    assert [name for name in left if not name.startswith("/run/")] == [CONFIG]
