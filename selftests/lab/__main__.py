@@ -17,7 +17,7 @@ def _test_python() -> Path:
 
     def install(folder: Path) -> None:
         host.output([sys.executable, "-m", "venv", folder])
-        pip = [folder / "bin/pip", "install", "-r", REQUIREMENTS]
+        pip: host.Command = [folder / "bin/pip", "install", "-r", REQUIREMENTS]
         host.step("installing the test tools", pip)
 
     host.prepare()

@@ -21,6 +21,7 @@ PACKAGES = (
     "debian-archive-keyring",
     "e2fsprogs",
     "iproute2",
+    "libnl-genl-3-200",
     "mmdebstrap",
     "python3-venv",
     "util-linux",

@@ -33,7 +33,16 @@ rm -r tree
 
 def root_disk() -> Path:
     def build(folder: Path) -> None:
-        mke2fs = ["mke2fs", "-q", "-t", "ext4", "-O", "^has_journal", "-d", root.path()]
+        mke2fs: host.Command = [
+            "mke2fs",
+            "-q",
+            "-t",
+            "ext4",
+            "-O",
+            "^has_journal",
+            "-d",
+            root.path(),
+        ]
         host.step("making the guests' root disk", [*mke2fs, folder / "root.img", "6G"])
 
     return host.cached("disk", root.version(), build) / "root.img"
@@ -41,7 +50,15 @@ def root_disk() -> Path:
 
 def initramfs(kernel: Kernel) -> Path:
     def build(folder: Path) -> None:
-        script = ["sh", "-ec", MAKE_INITRAMFS, "sh", folder, kernel.release, *BOOT_MODULES]
+        script: host.Command = [
+            "sh",
+            "-ec",
+            MAKE_INITRAMFS,
+            "sh",
+            folder,
+            kernel.release,
+            *BOOT_MODULES,
+        ]
         host.output(root.command(*script))
 
     key = host.digest(kernel.release, (GUEST / "initramfs-init").read_text(), MAKE_INITRAMFS)

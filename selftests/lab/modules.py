@@ -76,7 +76,16 @@ def program(*sources: Path) -> Path:
 
     def compile_it(folder: Path) -> None:
         inside = [Path("/src") / source.relative_to(host.CHECKOUT) for source in sources]
-        flags = ["-O2", "-Wall", "-Wextra", "-Werror", "-static", "-pthread", "-o", folder / name]
+        flags: host.Command = [
+            "-O2",
+            "-Wall",
+            "-Wextra",
+            "-Werror",
+            "-static",
+            "-pthread",
+            "-o",
+            folder / name,
+        ]
         units = [source for source in inside if source.suffix == ".c"]
         host.step(f"compiling {name}", root.command("gcc", *flags, *units))
 

@@ -1,0 +1,4 @@
+# SPDX-License-Identifier: GPL-2.0
+subdir-ccflags-y := -I$(src)/include '-Dpr_fmt(fmt)=KBUILD_MODNAME ": " fmt'
+
+obj-m := drivers/blkfast/ drivers/nvmet-fast/ drivers/nvmet-fast/tcp/

@@ -1,0 +1,356 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Volumes on block devices.
+ *
+ * A poller submits reads and writes itself, with REQ_NOWAIT, in bios that need
+ * no splitting. Whatever would block goes to the volume's worker, as one
+ * ordinary bio.
+ */
+#include <linux/blk-mq.h>
+#include <linux/blkdev.h>
+#include <linux/major.h>
+#include <linux/slab.h>
+
+#include "backend.h"
+#include "poller.h"
+
+#define MAX_SPARE_BIOS		256
+/* Hardware queues remembered in one pass; any further ones may be polled more than once. */
+#define MAX_POLLED_QUEUES	32
+
+static enum blkfast_volume_mode bdev_mode(struct block_device *bdev)
+{
+	struct request_queue *q = bdev_get_queue(bdev);
+	bool can_poll = q->limits.features & BLK_FEAT_POLL;
+
+	/* Where md claims REQ_NOWAIT, it can take a member's BLK_STS_AGAIN for a failure. */
+	if (!bdev_nowait(bdev) || bdev->bd_disk->major == MD_MAJOR)
+		return BLKFAST_MODE_WORKER;
+	if (queue_is_mq(q)) {
+		if (q->tag_set->flags & BLK_MQ_F_BLOCKING)
+			return BLKFAST_MODE_WORKER;
+		can_poll = can_poll && q->tag_set->map[HCTX_TYPE_POLL].nr_queues;
+	} else if (bdev->bd_disk->fops->poll_bio) {
+		/* dm needs every bio polled by itself. An NVMe multipath head does not. */
+		can_poll = false;
+	}
+	return can_poll ? BLKFAST_MODE_POLLED : BLKFAST_MODE_INTERRUPT;
+}
+
+static int bdev_open(struct blkfast_volume *vol, const struct blkfast_volume_config *config,
+		     u32 *min_block_size, const char **why)
+{
+	struct block_device *bdev;
+	struct file *file;
+
+	file = bdev_file_open_by_path(config->path, BLK_OPEN_READ | BLK_OPEN_WRITE, NULL, NULL);
+	if (IS_ERR(file)) {
+		*why = "the block device cannot be opened for writing";
+		return PTR_ERR(file);
+	}
+	bdev = file_bdev(file);
+	vol->file = file;
+	vol->bdev = bdev;
+	if (bdev_is_zoned(bdev)) {
+		*why = "zoned devices are not supported";
+		return -EOPNOTSUPP;
+	}
+	vol->mode = bdev_mode(bdev);
+	vol->block_shift = ilog2(bdev_logical_block_size(bdev));
+	vol->physical_block_size = bdev_physical_block_size(bdev);
+	vol->optimal_io_size = bdev_io_opt(bdev);
+	if (bdev_max_discard_sectors(bdev))
+		vol->discard_granularity = bdev_discard_granularity(bdev);
+	return 0;
+}
+
+static u64 bdev_measure(struct blkfast_volume *vol)
+{
+	return bdev_nr_bytes(vol->bdev);
+}
+
+static blk_opf_t request_opf(const struct blkfast_request *req)
+{
+	if (req->op == BLKFAST_READ)
+		return REQ_OP_READ;
+	/* SYNC with IDLE exempts a write from writeback throttling, which sleeps. */
+	return REQ_OP_WRITE | REQ_SYNC | REQ_IDLE | (req->flags & BLKFAST_FUA ? REQ_FUA : 0);
+}
+
+/* Make @bio cover @len bytes at @done of the request. It borrows the buffer's vectors. */
+static void bio_prepare(struct bio *bio, struct blkfast_request *req, blk_opf_t opf, u32 done,
+			u32 len)
+{
+	struct blkfast_buf *buf = req->buf;
+	u32 first = done >> buf->chunk_shift;
+
+	bio_init(bio, req->volume->bdev, NULL, 0, opf);
+	bio_set_flag(bio, BIO_CLONED);
+	bio->bi_io_vec = &buf->chunks[first];
+	bio->bi_vcnt = ((done + len - 1) >> buf->chunk_shift) - first + 1;
+	bio->bi_iter.bi_bvec_done = done - (first << buf->chunk_shift);
+	bio->bi_iter.bi_sector = (req->offset + done) >> SECTOR_SHIFT;
+	bio->bi_iter.bi_size = len;
+}
+
+static void worker_bio_end_io(struct bio *bio)
+{
+	struct blkfast_request *req = container_of(bio, struct blkfast_request, first.bio);
+	int error = blk_status_to_errno(bio->bi_status);
+
+	bio_uninit(bio);
+	blkfast_request_end(req, error);
+}
+
+static void bdev_start_rw(struct blkfast_request *req)
+{
+	struct bio *bio = &req->first.bio;
+
+	bio_prepare(bio, req, request_opf(req), 0, req->len);
+	bio->bi_end_io = worker_bio_end_io;
+	submit_bio(bio);
+}
+
+static int bdev_execute(struct blkfast_request *req)
+{
+	struct block_device *bdev = req->volume->bdev;
+	sector_t sector = req->offset >> SECTOR_SHIFT;
+	sector_t count = req->len >> SECTOR_SHIFT;
+	int ret;
+
+	if (req->op == BLKFAST_FLUSH)
+		return blkdev_issue_flush(bdev);
+	if (req->op == BLKFAST_DISCARD) {
+		ret = blkdev_issue_discard(bdev, sector, count, GFP_NOIO);
+		return ret == -EOPNOTSUPP ? 0 : ret;
+	}
+	ret = blkdev_issue_zeroout(bdev, sector, count, GFP_NOIO,
+				   req->flags & BLKFAST_UNMAP ? 0 : BLKDEV_ZERO_NOUNMAP);
+	if (!ret && req->flags & BLKFAST_FUA)
+		ret = blkdev_issue_flush(bdev);
+	return ret;
+}
+
+static struct blkfast_bio *spare_bio_get(struct blkfast_poller *poller)
+{
+	struct blkfast_bio *piece;
+
+	piece = list_first_entry_or_null(&poller->spare_bios, struct blkfast_bio, node);
+	if (!piece)
+		return kmalloc(sizeof(*piece), GFP_NOWAIT | __GFP_NOWARN);
+	list_del(&piece->node);
+	poller->nr_spare_bios--;
+	return piece;
+}
+
+static void spare_bio_put(struct blkfast_poller *poller, struct blkfast_bio *piece)
+{
+	if (poller->nr_spare_bios == MAX_SPARE_BIOS) {
+		kfree(piece);
+		return;
+	}
+	list_add(&piece->node, &poller->spare_bios);
+	poller->nr_spare_bios++;
+}
+
+void blkfast_bdev_free_spares(struct blkfast_poller *poller)
+{
+	while (poller->nr_spare_bios)
+		kfree(spare_bio_get(poller));
+}
+
+static void piece_failed(struct blkfast_bio *piece, bool polled)
+{
+	struct blkfast_request *req = piece->req;
+	blk_status_t status = piece->bio.bi_status;
+
+	/* The device has lost its poll queues, or is a multipath head over paths without any. */
+	if (status == BLK_STS_NOTSUPP && polled)
+		WRITE_ONCE(req->volume->mode, BLKFAST_MODE_INTERRUPT);
+	if (status == BLK_STS_AGAIN || status == BLK_STS_NOTSUPP)
+		req->would_block = true;
+	else
+		req->error = blk_status_to_errno(status);
+}
+
+static void piece_ended(struct blkfast_msg *msg)
+{
+	struct blkfast_bio *piece = container_of(msg, struct blkfast_bio, msg);
+	struct blkfast_request *req = piece->req;
+	bool polled = !list_empty(&piece->node);
+
+	if (polled)
+		list_del(&piece->node);
+	if (unlikely(piece->bio.bi_status))
+		piece_failed(piece, polled);
+	bio_uninit(&piece->bio);
+	if (piece != &req->first)
+		spare_bio_put(req->source->poller, piece);
+	if (--req->nr_bios)
+		return;
+	/* Doing the pieces that worked a second time is harmless: the command is still open. */
+	if (unlikely(req->would_block && !req->error))
+		blkfast_defer_rw(req);
+	else
+		blkfast_request_finish(req);
+}
+
+/* Runs inside submit_bio(), in an interrupt, or on whoever polled the hardware queue. */
+static void piece_end_io(struct bio *bio)
+{
+	struct blkfast_bio *piece = container_of(bio, struct blkfast_bio, bio);
+
+	/* The bio no longer pins the path that it took; see poll_through(). */
+	WRITE_ONCE(bio->bi_cookie, BLK_QC_T_NONE);
+	blkfast_poller_post(piece->req->source->poller, &piece->msg);
+}
+
+/*
+ * How much of the request, from @done on, fits one bio; 0 if not even a block.
+ * Too high an estimate only costs the detour through the worker.
+ */
+static u32 piece_len(const struct blkfast_request *req, u32 done)
+{
+	struct block_device *bdev = req->volume->bdev;
+	const struct queue_limits *lim = &bdev_get_queue(bdev)->limits;
+	u32 block_size = BIT(req->volume->block_shift);
+	u64 max = (u64)lim->max_sectors << SECTOR_SHIFT;
+	u32 left = req->len - done;
+
+	if (left > PAGE_SIZE || done) {
+		u32 segment = min_t(u32, BIT(req->buf->chunk_shift),
+				    rounddown_pow_of_two(lim->max_segment_size));
+
+		max = min(max, (u64)lim->max_segments * segment - (done & (segment - 1)));
+	}
+	if (lim->chunk_sectors) {
+		u64 sector = get_start_sect(bdev) + ((req->offset + done) >> SECTOR_SHIFT);
+		u32 sectors = lim->chunk_sectors - do_div(sector, lim->chunk_sectors);
+
+		max = min(max, (u64)sectors << SECTOR_SHIFT);
+	}
+	if (likely(left <= max))
+		return left;
+	return round_down((u32)max, max_t(u32, block_size, max < PAGE_SIZE ? 1 : PAGE_SIZE));
+}
+
+static void submit_pieces(struct blkfast_request *req, bool poll)
+{
+	struct blkfast_poller *poller = req->source->poller;
+	blk_opf_t opf = request_opf(req) | REQ_NOWAIT;
+	u32 done = 0;
+
+	/* Merging ignores REQ_POLLED, and only a request's first bio gets a cookie. */
+	if (poll)
+		opf |= REQ_POLLED | REQ_NOMERGE;
+	req->nr_bios = 0;
+	req->would_block = false;
+	do {
+		u32 len = piece_len(req, done);
+		struct blkfast_bio *piece = NULL;
+
+		if (likely(len))
+			piece = done ? spare_bio_get(poller) : &req->first;
+		if (unlikely(!piece)) {
+			req->would_block = true;
+			break;
+		}
+		piece->req = req;
+		piece->msg.fn = piece_ended;
+		if (poll)
+			list_add_tail(&piece->node, &poller->polled_bios);
+		else
+			INIT_LIST_HEAD(&piece->node);
+		bio_prepare(&piece->bio, req, opf, done, len);
+		piece->bio.bi_end_io = piece_end_io;
+		req->nr_bios++;
+		submit_bio(&piece->bio);
+		done += len;
+	} while (done < req->len);
+
+	if (unlikely(!req->nr_bios))
+		blkfast_defer_rw(req);
+}
+
+static void bdev_submit(struct blkfast_request *req)
+{
+	struct blkfast_volume *vol = req->volume;
+	enum blkfast_volume_mode mode = READ_ONCE(vol->mode);
+
+	if (unlikely(req->op > BLKFAST_WRITE)) {
+		if ((req->op == BLKFAST_FLUSH && !bdev_write_cache(vol->bdev)) ||
+		    (req->op == BLKFAST_DISCARD && !bdev_max_discard_sectors(vol->bdev)))
+			blkfast_request_end(req, 0);
+		else
+			blkfast_defer(req);
+		return;
+	}
+	/* Overtaking a backlog would take the tags that it is waiting for. */
+	if (mode == BLKFAST_MODE_WORKER || atomic_read(&vol->nr_backlog)) {
+		blkfast_defer_rw(req);
+		return;
+	}
+	/* FUA may turn into a flush, which is not polled. */
+	submit_pieces(req, mode == BLKFAST_MODE_POLLED && !req->source->poller->contended &&
+			   !(req->flags & BLKFAST_FUA));
+}
+
+/*
+ * Multipath points a bio at a path's device, which may go once the bio has ended. One that
+ * still has its cookie has not ended, devices are freed by RCU, and a reference to the queue
+ * keeps its device. RCU alone would not do: nvme-tcp takes its socket's lock when polled.
+ */
+static void poll_through(struct bio *bio, struct io_comp_batch *batch)
+{
+	struct request_queue *q;
+
+	scoped_guard(rcu) {
+		if (READ_ONCE(bio->bi_cookie) == BLK_QC_T_NONE)
+			return;
+		q = bdev_get_queue(READ_ONCE(bio->bi_bdev));
+		if (!percpu_ref_tryget(&q->q_usage_counter))
+			return;
+	}
+	bio_poll(bio, batch, BLK_POLL_ONESHOT);
+	percpu_ref_put(&q->q_usage_counter);
+}
+
+/* Poll each hardware queue that has one of our bios, once. */
+void blkfast_bdev_poll(struct blkfast_poller *poller)
+{
+	struct {
+		struct block_device *bdev;
+		blk_qc_t cookie;
+	} seen[MAX_POLLED_QUEUES];
+	unsigned int nr_seen = 0, i;
+	struct blkfast_bio *piece;
+	DEFINE_IO_COMP_BATCH(batch);
+
+	list_for_each_entry(piece, &poller->polled_bios, node) {
+		blk_qc_t cookie = READ_ONCE(piece->bio.bi_cookie);
+		struct block_device *bdev = READ_ONCE(piece->bio.bi_bdev);
+
+		if (cookie == BLK_QC_T_NONE)
+			continue;
+		for (i = 0; i < nr_seen; i++)
+			if (seen[i].bdev == bdev && seen[i].cookie == cookie)
+				break;
+		if (i < nr_seen)
+			continue;
+		if (nr_seen < MAX_POLLED_QUEUES) {
+			seen[nr_seen].bdev = bdev;
+			seen[nr_seen++].cookie = cookie;
+		}
+		poll_through(&piece->bio, &batch);
+	}
+	if (batch.complete)
+		batch.complete(&batch);
+}
+
+const struct blkfast_backend blkfast_bdev_backend = {
+	.open		= bdev_open,
+	.measure	= bdev_measure,
+	.submit		= bdev_submit,
+	.start_rw	= bdev_start_rw,
+	.execute	= bdev_execute,
+};

@@ -1,0 +1,218 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Buffers and their caches.
+ *
+ * The network stack keeps references to pages that it was given to send, for as
+ * long as it likes, and never says when it is done. So a buffer is reused only
+ * when ours is the sole reference to each of its folios.
+ */
+#include <linux/export.h>
+#include <linux/slab.h>
+
+#include "buffer.h"
+
+/* Larger folios would save little and are seldom free. */
+#define MAX_CHUNK_ORDER	(PAGE_SHIFT < 17 ? 17 - PAGE_SHIFT : 0)
+
+struct blkfast_buf *blkfast_zeroes __read_mostly;
+EXPORT_SYMBOL_GPL(blkfast_zeroes);
+
+static struct blkfast_buf *buf_shell(unsigned int order, unsigned int chunk_order, gfp_t gfp)
+{
+	unsigned int nr = BIT(order - chunk_order);
+	struct blkfast_buf *buf;
+
+	buf = kzalloc(struct_size(buf, chunks, nr), gfp);
+	if (buf) {
+		buf->nr_chunks = nr;
+		buf->order = order;
+		buf->chunk_shift = PAGE_SHIFT + chunk_order;
+	}
+	return buf;
+}
+
+static struct blkfast_buf *buf_alloc(unsigned int order, unsigned int chunk_order, gfp_t gfp)
+{
+	struct blkfast_buf *buf = buf_shell(order, chunk_order, gfp);
+
+	for (unsigned int i = 0; buf && i < buf->nr_chunks; i++) {
+		struct folio *folio = folio_alloc(gfp | __GFP_ZERO, chunk_order);
+
+		if (!folio) {
+			blkfast_buf_free(buf);
+			return NULL;
+		}
+		bvec_set_folio(&buf->chunks[i], folio, folio_size(folio), 0);
+	}
+	return buf;
+}
+
+/* A zeroed buffer of at least @len bytes. Fragmented memory gives one of single pages. */
+struct blkfast_buf *blkfast_buf_alloc(size_t len, gfp_t gfp)
+{
+	unsigned int order = get_order(len);
+	struct blkfast_buf *buf = NULL;
+
+	if (order)
+		buf = buf_alloc(order, min_t(unsigned int, order, MAX_CHUNK_ORDER),
+				gfp | __GFP_NORETRY | __GFP_NOWARN);
+	return buf ?: buf_alloc(order, 0, gfp);
+}
+EXPORT_SYMBOL_GPL(blkfast_buf_alloc);
+
+void blkfast_buf_free(struct blkfast_buf *buf)
+{
+	for (unsigned int i = 0; buf && i < buf->nr_chunks && buf->chunks[i].bv_page; i++)
+		put_page(buf->chunks[i].bv_page);
+	kfree(buf);
+}
+EXPORT_SYMBOL_GPL(blkfast_buf_free);
+
+static inline bool buf_exclusive(const struct blkfast_buf *buf)
+{
+	for (unsigned int i = 0; i < buf->nr_chunks; i++)
+		if (page_ref_count(buf->chunks[i].bv_page) != 1)
+			return false;
+	/* Pairs with the last holder's put_page(): its reads come before our writes. */
+	smp_acquire__after_ctrl_dep();
+	return true;
+}
+
+/* Whether the buffer may be written: nobody else has a reference to it. */
+bool blkfast_buf_exclusive(const struct blkfast_buf *buf)
+{
+	return buf_exclusive(buf);
+}
+EXPORT_SYMBOL_GPL(blkfast_buf_exclusive);
+
+void blkfast_buf_write(struct blkfast_buf *buf, size_t offset, const void *from, size_t len)
+{
+	for (size_t done = 0, part; done < len; done += part) {
+		void *to;
+
+		part = len - done;
+		to = blkfast_buf_at(buf, offset + done, &part);
+		memcpy(to, from + done, part);
+	}
+}
+EXPORT_SYMBOL_GPL(blkfast_buf_write);
+
+void blkfast_buf_zero(struct blkfast_buf *buf, size_t len)
+{
+	for (size_t done = 0, part; done < len; done += part) {
+		void *to;
+
+		part = len - done;
+		to = blkfast_buf_at(buf, done, &part);
+		memset(to, 0, part);
+	}
+}
+EXPORT_SYMBOL_GPL(blkfast_buf_zero);
+
+void blkfast_cache_init(struct blkfast_cache *cache)
+{
+	memset(cache, 0, sizeof(*cache));
+	for (int order = 0; order < BLKFAST_BUF_ORDERS; order++) {
+		INIT_LIST_HEAD(&cache->orders[order].free);
+		INIT_LIST_HEAD(&cache->orders[order].held);
+	}
+}
+EXPORT_SYMBOL_GPL(blkfast_cache_init);
+
+static void cache_evict(struct blkfast_cache *cache, struct blkfast_buf *buf)
+{
+	list_del(&buf->node);
+	cache->cached_bytes -= blkfast_buf_size(buf);
+	blkfast_buf_free(buf);
+}
+
+/* A buffer for 1 to BLKFAST_BUF_MAX bytes, or NULL. Never sleeps. */
+struct blkfast_buf *blkfast_cache_get(struct blkfast_cache *cache, size_t len)
+{
+	unsigned int order = len <= PAGE_SIZE ? 0 : get_order(len);
+	struct list_head *free = &cache->orders[order].free;
+	struct blkfast_buf *buf, *next;
+
+	if (list_empty(free)) {
+		/* Buffers come back in the order in which they were sent. */
+		list_for_each_entry_safe(buf, next, &cache->orders[order].held, node) {
+			if (!buf_exclusive(buf))
+				break;
+			list_move(&buf->node, free);
+		}
+	}
+	if (likely(!list_empty(free))) {
+		buf = list_first_entry(free, struct blkfast_buf, node);
+		list_del(&buf->node);
+		cache->cached_bytes -= PAGE_SIZE << order;
+	} else {
+		buf = blkfast_buf_alloc(len, GFP_NOWAIT | __GFP_NOWARN);
+		if (!buf)
+			return NULL;
+	}
+	cache->lent_bytes += PAGE_SIZE << order;
+	return buf;
+}
+EXPORT_SYMBOL_GPL(blkfast_cache_get);
+
+void blkfast_cache_put(struct blkfast_cache *cache, struct blkfast_buf *buf)
+{
+	size_t size = blkfast_buf_size(buf);
+
+	cache->lent_bytes -= size;
+	if (unlikely(cache->cached_bytes + size > BLKFAST_CACHE_MAX_BYTES)) {
+		blkfast_buf_free(buf);
+		return;
+	}
+	cache->cached_bytes += size;
+	buf->epoch = cache->epoch;
+	if (buf_exclusive(buf))
+		list_add(&buf->node, &cache->orders[buf->order].free);
+	else
+		list_add_tail(&buf->node, &cache->orders[buf->order].held);
+}
+EXPORT_SYMBOL_GPL(blkfast_cache_put);
+
+static void trim_list(struct blkfast_cache *cache, struct list_head *list)
+{
+	struct blkfast_buf *buf, *next;
+
+	list_for_each_entry_safe(buf, next, list, node)
+		if (buf->epoch != cache->epoch)
+			cache_evict(cache, buf);
+}
+
+/* Give back the buffers that have not been used since the previous call. */
+void blkfast_cache_trim(struct blkfast_cache *cache)
+{
+	for (int order = 0; order < BLKFAST_BUF_ORDERS; order++) {
+		trim_list(cache, &cache->orders[order].free);
+		trim_list(cache, &cache->orders[order].held);
+	}
+	cache->epoch++;
+}
+EXPORT_SYMBOL_GPL(blkfast_cache_trim);
+
+void blkfast_cache_destroy(struct blkfast_cache *cache)
+{
+	cache->epoch++;
+	blkfast_cache_trim(cache);
+	WARN_ON(cache->lent_bytes || cache->cached_bytes);
+}
+EXPORT_SYMBOL_GPL(blkfast_cache_destroy);
+
+int __init blkfast_buffer_init(void)
+{
+	blkfast_zeroes = buf_shell(BLKFAST_BUF_ORDERS - 1, 0, GFP_KERNEL);
+	if (!blkfast_zeroes)
+		return -ENOMEM;
+	blkfast_zeroes->kind = BLKFAST_BUF_ZEROES;
+	for (unsigned int i = 0; i < blkfast_zeroes->nr_chunks; i++)
+		bvec_set_page(&blkfast_zeroes->chunks[i], ZERO_PAGE(0), PAGE_SIZE, 0);
+	return 0;
+}
+
+void blkfast_buffer_exit(void)
+{
+	kfree(blkfast_zeroes);
+}

@@ -1,0 +1,13 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef _BLKFAST_BUFFER_PRIVATE_H
+#define _BLKFAST_BUFFER_PRIVATE_H
+
+#include <blkfast/buffer.h>
+
+/* A cache keeps no more than this in unused buffers. */
+#define BLKFAST_CACHE_MAX_BYTES	SZ_16M
+
+int blkfast_buffer_init(void);
+void blkfast_buffer_exit(void);
+
+#endif

@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: GPL-2.0
+/* /sys/kernel/config/blkfast */
+#include <blkfast/event.h>
+#include <linux/configfs.h>
+#include <linux/module.h>
+
+#include "backend.h"
+#include "control.h"
+#include "placement.h"
+#include "poller.h"
+
+#define MAX_SPIN_US	(10 * USEC_PER_SEC)
+
+static ssize_t blkfast_cpus_show(struct config_item *item, char *page)
+{
+	cpumask_var_t cpus;
+	ssize_t len;
+
+	if (!alloc_cpumask_var(&cpus, GFP_KERNEL))
+		return -ENOMEM;
+	blkfast_placement_get_cpus(cpus);
+	len = scnprintf(page, PAGE_SIZE, "%*pbl\n", cpumask_pr_args(cpus));
+	free_cpumask_var(cpus);
+	return len;
+}
+
+static ssize_t blkfast_cpus_store(struct config_item *item, const char *page, size_t len)
+{
+	cpumask_var_t cpus;
+	int ret;
+
+	if (!zalloc_cpumask_var(&cpus, GFP_KERNEL))
+		return -ENOMEM;
+	if (cpulist_parse(page, cpus) || !cpumask_subset(cpus, cpu_possible_mask))
+		ret = -EINVAL;
+	else
+		ret = blkfast_placement_set_cpus(cpus);
+	free_cpumask_var(cpus);
+	if (ret == -EINVAL)
+		return blkfast_refuse(item, ret, "cpus must list CPUs among %*pbl, one of them online",
+				      cpumask_pr_args(cpu_possible_mask));
+	return ret ? blkfast_refuse(item, ret, "not every poller could be started") : len;
+}
+CONFIGFS_ATTR(blkfast_, cpus);
+
+static ssize_t blkfast_spin_us_show(struct config_item *item, char *page)
+{
+	u32 us = READ_ONCE(blkfast_spin_us);
+
+	return us == BLKFAST_SPIN_FOREVER ? sprintf(page, "max\n") : sprintf(page, "%u\n", us);
+}
+
+static ssize_t blkfast_spin_us_store(struct config_item *item, const char *page, size_t len)
+{
+	u32 us = BLKFAST_SPIN_FOREVER;
+
+	if (!sysfs_streq(page, "max") && (kstrtou32(page, 10, &us) || us > MAX_SPIN_US))
+		return blkfast_refuse(item, -EINVAL, "spin_us must be max or a number up to %ld",
+				      MAX_SPIN_US);
+	WRITE_ONCE(blkfast_spin_us, us);
+	return len;
+}
+CONFIGFS_ATTR(blkfast_, spin_us);
+
+static ssize_t blkfast_latency_histograms_show(struct config_item *item, char *page)
+{
+	return sprintf(page, "%d\n", static_key_enabled(&blkfast_histograms));
+}
+
+static ssize_t blkfast_latency_histograms_store(struct config_item *item, const char *page,
+						size_t len)
+{
+	bool on;
+
+	if (kstrtobool(page, &on))
+		return blkfast_refuse(item, -EINVAL, "latency_histograms must be 0 or 1");
+	if (on)
+		static_branch_enable(&blkfast_histograms);
+	else
+		static_branch_disable(&blkfast_histograms);
+	return len;
+}
+CONFIGFS_ATTR(blkfast_, latency_histograms);
+
+static struct configfs_attribute *blkfast_attrs[] = {
+	&blkfast_attr_cpus,
+	&blkfast_attr_spin_us,
+	&blkfast_attr_latency_histograms,
+	NULL
+};
+
+static const struct config_item_type blkfast_type = {
+	.ct_attrs = blkfast_attrs,
+	.ct_owner = THIS_MODULE,
+};
+
+static struct configfs_subsystem blkfast_subsystem;
+
+int __init blkfast_configfs_init(void)
+{
+	config_group_init_type_name(&blkfast_subsystem.su_group, "blkfast", &blkfast_type);
+	mutex_init(&blkfast_subsystem.su_mutex);
+	return configfs_register_subsystem(&blkfast_subsystem);
+}
+
+void blkfast_configfs_exit(void)
+{
+	configfs_unregister_subsystem(&blkfast_subsystem);
+}

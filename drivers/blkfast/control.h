@@ -1,0 +1,13 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* The two interfaces to user space: configfs configures, netlink observes. */
+#ifndef _BLKFAST_CONTROL_H
+#define _BLKFAST_CONTROL_H
+
+#include <net/genetlink.h>
+
+extern struct genl_family blkfast_family;
+
+int blkfast_configfs_init(void);
+void blkfast_configfs_exit(void);
+
+#endif

@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Events: each goes to the kernel's log and to netlink listeners. */
+#include <blkfast/event.h>
+#include <linux/configfs.h>
+#include <linux/seq_buf.h>
+
+#include "control.h"
+
+#define OBJECT_SIZE	600	/* a path with two names of the greatest length */
+#define REASON_SIZE	400
+
+static void multicast(enum blkfast_event_type type, const char *object, const char *host,
+		      const char *address, const char *reason, pid_t pid)
+{
+	struct sk_buff *skb;
+	void *header;
+
+	if (!genl_has_listeners(&blkfast_family, &init_net, 0))
+		return;
+	skb = genlmsg_new(GENLMSG_DEFAULT_SIZE, GFP_KERNEL);
+	if (!skb)
+		return;
+	header = genlmsg_put(skb, 0, 0, &blkfast_family, 0, BLKFAST_CMD_EVENT_NTF);
+	if (!header ||
+	    nla_put_u32(skb, BLKFAST_A_EVENT_TYPE, type) ||
+	    nla_put_string(skb, BLKFAST_A_EVENT_OBJECT, object) ||
+	    nla_put_string(skb, BLKFAST_A_EVENT_REASON, reason) ||
+	    (host && nla_put_string(skb, BLKFAST_A_EVENT_HOST, host)) ||
+	    (address && nla_put_string(skb, BLKFAST_A_EVENT_ADDRESS, address)) ||
+	    (pid && nla_put_u32(skb, BLKFAST_A_EVENT_PID, pid))) {
+		nlmsg_free(skb);
+		return;
+	}
+	genlmsg_end(skb, header);
+	genlmsg_multicast(&blkfast_family, skb, 0, 0, GFP_KERNEL);
+}
+
+/* Something that a peer did or suffered. @host may be NULL; it has no control characters. */
+void blkfast_peer_event(enum blkfast_event_type type, const char *object, const char *host,
+			const char *address, const char *reason)
+{
+	static const char * const verbs[] = {
+		[BLKFAST_EVENT_CONNECT]		= "connected",
+		[BLKFAST_EVENT_DISCONNECT]	= "disconnected",
+		[BLKFAST_EVENT_REFUSAL]		= "refused",
+	};
+
+	pr_info_ratelimited("%s: %s at %s %s: %s\n", object, host ?: "a host", address, verbs[type],
+			    reason);
+	multicast(type, object, host, address, reason, 0);
+}
+EXPORT_SYMBOL_GPL(blkfast_peer_event);
+
+/* The path below the module's folder. Our trees are a few levels deep. */
+static void print_path(struct seq_buf *path, struct config_item *item)
+{
+	struct config_item *parent = item->ci_parent;
+
+	/* A module's folder is a child of the root, which has no parent. */
+	if (!parent || !parent->ci_parent)
+		return;
+	print_path(path, parent);
+	seq_buf_printf(path, "%s%s", seq_buf_used(path) ? "/" : "", config_item_name(item));
+}
+
+/* Say why the current task's change to a configfs item is refused. Returns @error. */
+int blkfast_refuse(struct config_item *item, int error, const char *fmt, ...)
+{
+	char *reason __free(kfree) = kmalloc(REASON_SIZE + OBJECT_SIZE, GFP_KERNEL);
+	struct seq_buf path;
+	va_list args;
+
+	if (!reason)
+		return error;
+	va_start(args, fmt);
+	vsnprintf(reason, REASON_SIZE, fmt, args);
+	va_end(args);
+	seq_buf_init(&path, reason + REASON_SIZE, OBJECT_SIZE);
+	print_path(&path, item);
+	if (!seq_buf_used(&path))
+		seq_buf_printf(&path, "%s", config_item_name(item));
+
+	pr_warn("%s: %s\n", seq_buf_str(&path), reason);
+	multicast(BLKFAST_EVENT_REFUSAL, seq_buf_str(&path), NULL, NULL, reason,
+		  task_tgid_vnr(current));
+	return error;
+}
+EXPORT_SYMBOL_GPL(blkfast_refuse);

@@ -1,0 +1,169 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Volumes on files, and on block devices through the page cache. All of it runs on the worker. */
+#include <linux/blkdev.h>
+#include <linux/falloc.h>
+#include <linux/uio.h>
+
+#include "backend.h"
+
+/* Stock nvmet's limit. A disk's block size must not change when it moves between the two. */
+#define MAX_DEFAULT_BLOCK_SHIFT	12
+
+static int file_open(struct blkfast_volume *vol, const struct blkfast_volume_config *config,
+		     u32 *min_block_size, const char **why)
+{
+	struct kstat stat;
+	struct file *file;
+
+	file = filp_open(config->path, O_RDWR | O_LARGEFILE | (config->buffered ? 0 : O_DIRECT), 0);
+	if (IS_ERR(file)) {
+		*why = PTR_ERR(file) == -EINVAL ? "the file system has no direct I/O: set buffered_io" :
+						  "the file cannot be opened for writing";
+		return PTR_ERR(file);
+	}
+	vol->file = file;
+	vol->mode = BLKFAST_MODE_FILE;
+	vol->block_shift = min_t(u8, file_inode(file)->i_blkbits, MAX_DEFAULT_BLOCK_SHIFT);
+	vol->physical_block_size = BIT(vol->block_shift);
+	if (file->f_op->fallocate)
+		vol->discard_granularity = BIT(vol->block_shift);
+
+	if (config->buffered)
+		*min_block_size = SECTOR_SIZE;
+	else if (!vfs_getattr(&file->f_path, &stat, STATX_DIOALIGN, AT_STATX_SYNC_AS_STAT) &&
+		 stat.result_mask & STATX_DIOALIGN)
+		*min_block_size = stat.dio_offset_align;
+	return 0;
+}
+
+static u64 file_measure(struct blkfast_volume *vol)
+{
+	return i_size_read(vol->file->f_mapping->host);
+}
+
+/* A short transfer means that the file has shrunk or its file system is full. */
+static int transfer_error(long result, size_t len)
+{
+	if (result < 0)
+		return result;
+	return result == len ? 0 : -EIO;
+}
+
+static ssize_t file_transfer(struct kiocb *iocb, bool write, struct blkfast_buf *buf, size_t len)
+{
+	unsigned long chunks = DIV_ROUND_UP(len, BIT(buf->chunk_shift));
+	struct iov_iter iter;
+
+	iov_iter_bvec(&iter, write ? ITER_SOURCE : ITER_DEST, buf->chunks, chunks, len);
+	if (write)
+		return vfs_iocb_iter_write(iocb->ki_filp, iocb, &iter);
+	return vfs_iocb_iter_read(iocb->ki_filp, iocb, &iter);
+}
+
+static void prepare_iocb(struct blkfast_request *req, u64 offset)
+{
+	init_sync_kiocb(&req->iocb, req->volume->file);
+	req->iocb.ki_pos = offset;
+	if (req->op == BLKFAST_WRITE && req->flags & BLKFAST_FUA)
+		req->iocb.ki_flags |= IOCB_DSYNC;
+}
+
+/* The file system may use the kiocb until its submission has returned and it has completed. */
+static void iocb_put(struct blkfast_request *req)
+{
+	if (atomic_dec_and_test(&req->iocb_users))
+		blkfast_request_end(req, req->error);
+}
+
+static void iocb_complete(struct kiocb *iocb, long result)
+{
+	struct blkfast_request *req = container_of(iocb, struct blkfast_request, iocb);
+
+	if (req->op == BLKFAST_WRITE)
+		kiocb_end_write(iocb);
+	req->error = transfer_error(result, req->len);
+	iocb_put(req);
+}
+
+static void file_start_rw(struct blkfast_request *req)
+{
+	ssize_t ret;
+
+	prepare_iocb(req, req->offset);
+	req->iocb.ki_complete = iocb_complete;
+	atomic_set(&req->iocb_users, 2);
+	ret = file_transfer(&req->iocb, req->op == BLKFAST_WRITE, req->buf, req->len);
+	if (ret == -EIOCBQUEUED)
+		iocb_put(req);
+	else
+		blkfast_request_end(req, transfer_error(ret, req->len));
+}
+
+static int transfer_and_wait(struct blkfast_request *req, struct blkfast_buf *buf, u64 offset,
+			     size_t len)
+{
+	prepare_iocb(req, offset);
+	return transfer_error(file_transfer(&req->iocb, req->op != BLKFAST_READ, buf, len), len);
+}
+
+static int file_fallocate(struct blkfast_request *req, int mode)
+{
+	int ret = vfs_fallocate(req->volume->file, mode | FALLOC_FL_KEEP_SIZE, req->offset,
+				req->len);
+
+	/* A block device cannot do it for less than one of its own blocks. */
+	return ret == -EINVAL ? -EOPNOTSUPP : ret;
+}
+
+static int file_zero(struct blkfast_request *req)
+{
+	int ret = -EOPNOTSUPP;
+
+	if (req->flags & BLKFAST_UNMAP)
+		ret = file_fallocate(req, FALLOC_FL_PUNCH_HOLE);
+	if (ret == -EOPNOTSUPP)
+		ret = file_fallocate(req, FALLOC_FL_ZERO_RANGE);
+	if (ret == -EOPNOTSUPP) {
+		ret = 0;
+		for (u64 done = 0; !ret && done < req->len; done += BLKFAST_BUF_MAX)
+			ret = transfer_and_wait(req, blkfast_zeroes, req->offset + done,
+						min_t(u64, req->len - done, BLKFAST_BUF_MAX));
+	}
+	if (!ret && req->flags & BLKFAST_FUA)
+		ret = vfs_fsync(req->volume->file, 1);
+	return ret;
+}
+
+static int file_execute(struct blkfast_request *req)
+{
+	int ret;
+
+	switch (req->op) {
+	case BLKFAST_FLUSH:
+		return vfs_fsync(req->volume->file, 1);
+	case BLKFAST_DISCARD:
+		ret = file_fallocate(req, FALLOC_FL_PUNCH_HOLE);
+		return ret == -EOPNOTSUPP ? 0 : ret;
+	case BLKFAST_ZERO:
+		return file_zero(req);
+	default:
+		return transfer_and_wait(req, req->buf, req->offset, req->len);
+	}
+}
+
+static void file_submit(struct blkfast_request *req)
+{
+	/* Buffered I/O is synchronous, so only a thread each gives it any depth. */
+	if (req->op <= BLKFAST_WRITE && req->volume->file->f_flags & O_DIRECT)
+		blkfast_defer_rw(req);
+	else
+		blkfast_defer(req);
+}
+
+const struct blkfast_backend blkfast_file_backend = {
+	.open		= file_open,
+	.measure	= file_measure,
+	.submit		= file_submit,
+	.start_rw	= file_start_rw,
+	.execute	= file_execute,
+};

@@ -1,0 +1,190 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * The generic netlink family and its dumps. A dump resumes by object id, so it
+ * lists exactly once whatever exists from its start to its end.
+ */
+#include <linux/module.h>
+#include <linux/sched/clock.h>
+
+#include "backend.h"
+#include "control.h"
+#include "placement.h"
+#include "poller.h"
+
+/* Returns true if the message is full. One that stays empty is left out. */
+typedef bool (*fill_fn)(struct sk_buff *skb, void *object);
+
+static bool fill_poller(struct sk_buff *skb, void *object)
+{
+	const int pad = BLKFAST_A_POLLER_PAD;
+	struct blkfast_poller *poller = object;
+	struct blkfast_poller_stats stats;
+
+	if (!poller->task)
+		return false;
+	blkfast_poller_read_stats(poller, &stats);
+	return nla_put_u32(skb, BLKFAST_A_POLLER_CPU, poller->cpu) ||
+	       nla_put_u32(skb, BLKFAST_A_POLLER_PID, task_pid_nr(poller->task)) ||
+	       (poller->retired && nla_put_flag(skb, BLKFAST_A_POLLER_RETIRED)) ||
+	       nla_put_u32(skb, BLKFAST_A_POLLER_SOURCES, poller->nr_sources) ||
+	       nla_put_u64_64bit(skb, BLKFAST_A_POLLER_BUSY_NS, stats.busy_ns, pad) ||
+	       nla_put_u64_64bit(skb, BLKFAST_A_POLLER_SPIN_NS, stats.spin_ns, pad) ||
+	       nla_put_u64_64bit(skb, BLKFAST_A_POLLER_SLEEP_NS, stats.sleep_ns, pad) ||
+	       nla_put_u64_64bit(skb, BLKFAST_A_POLLER_SLEEPS, stats.sleeps, pad) ||
+	       nla_put_u64_64bit(skb, BLKFAST_A_POLLER_REQUESTS, stats.requests, pad) ||
+	       nla_put_64bit(skb, BLKFAST_A_POLLER_BATCHES, sizeof(stats.batches), stats.batches,
+			     pad);
+}
+
+static bool fill_admitted(struct sk_buff *skb, const struct blkfast_source_info *info)
+{
+	return nla_put_string(skb, BLKFAST_A_CONNECTION_HOST, info->host) ||
+	       nla_put_string(skb, BLKFAST_A_CONNECTION_TARGET, info->target) ||
+	       nla_put_u32(skb, BLKFAST_A_CONNECTION_CONTROLLER, info->controller) ||
+	       nla_put_u32(skb, BLKFAST_A_CONNECTION_QUEUE, info->queue) ||
+	       nla_put_u32(skb, BLKFAST_A_CONNECTION_DEPTH, info->depth);
+}
+
+static bool fill_connection(struct sk_buff *skb, void *object)
+{
+	const int pad = BLKFAST_A_CONNECTION_PAD;
+	struct blkfast_source_info info = {};
+	struct blkfast_source *src = object;
+	s64 age = 0;
+
+	src->ops->describe(src, &info);
+	if (info.oldest)
+		age = max_t(s64, local_clock() - info.oldest, 1);
+	return nla_put_u32(skb, BLKFAST_A_CONNECTION_ID, src->id) ||
+	       nla_put_u32(skb, BLKFAST_A_CONNECTION_POLLER, src->poller->cpu) ||
+	       nla_put_string(skb, BLKFAST_A_CONNECTION_TRANSPORT, info.transport) ||
+	       nla_put_u32(skb, BLKFAST_A_CONNECTION_STATE, info.state) ||
+	       nla_put_string(skb, BLKFAST_A_CONNECTION_ADDRESS, info.address) ||
+	       nla_put_u32(skb, BLKFAST_A_CONNECTION_PORT, info.port) ||
+	       (info.host && fill_admitted(skb, &info)) ||
+	       nla_put_u32(skb, BLKFAST_A_CONNECTION_IN_FLIGHT, info.in_flight) ||
+	       nla_put_u64_64bit(skb, BLKFAST_A_CONNECTION_OLDEST_NS, age, pad) ||
+	       nla_put_u64_64bit(skb, BLKFAST_A_CONNECTION_BUFFER_BYTES, info.buffer_bytes, pad);
+}
+
+static bool fill_counters(struct sk_buff *skb, const struct blkfast_counters *sum)
+{
+	const int pad = BLKFAST_A_VOLUME_PAD;
+	s64 in_flight = sum->started - sum->errors - sum->dropped;
+
+	for (int op = 0; op < BLKFAST_NR_OPS; op++)
+		in_flight -= sum->ios[op];
+	if (blkfast_histograms_on() &&
+	    (nla_put_64bit(skb, BLKFAST_A_VOLUME_LATENCY, sizeof(sum->latency), sum->latency,
+			   pad) ||
+	     nla_put_u64_64bit(skb, BLKFAST_A_VOLUME_LATENCY_SUM_NS, sum->latency_sum, pad)))
+		return true;
+	return nla_put_u64_64bit(skb, BLKFAST_A_VOLUME_READS, sum->ios[BLKFAST_READ], pad) ||
+	       nla_put_u64_64bit(skb, BLKFAST_A_VOLUME_READ_BYTES, sum->bytes[BLKFAST_READ], pad) ||
+	       nla_put_u64_64bit(skb, BLKFAST_A_VOLUME_WRITES, sum->ios[BLKFAST_WRITE], pad) ||
+	       nla_put_u64_64bit(skb, BLKFAST_A_VOLUME_WRITE_BYTES, sum->bytes[BLKFAST_WRITE],
+				 pad) ||
+	       nla_put_u64_64bit(skb, BLKFAST_A_VOLUME_FLUSHES, sum->ios[BLKFAST_FLUSH], pad) ||
+	       nla_put_u64_64bit(skb, BLKFAST_A_VOLUME_DISCARDS, sum->ios[BLKFAST_DISCARD], pad) ||
+	       nla_put_u64_64bit(skb, BLKFAST_A_VOLUME_ZEROES, sum->ios[BLKFAST_ZERO], pad) ||
+	       nla_put_u64_64bit(skb, BLKFAST_A_VOLUME_ERRORS, sum->errors, pad) ||
+	       nla_put_u32(skb, BLKFAST_A_VOLUME_IN_FLIGHT, max_t(s64, in_flight, 0));
+}
+
+static bool fill_volume(struct sk_buff *skb, void *object)
+{
+	struct blkfast_volume *vol = object;
+	struct blkfast_counters sum = {};
+
+	blkfast_volume_count(vol, &sum);
+	return nla_put_u32(skb, BLKFAST_A_VOLUME_ID, vol->id) ||
+	       nla_put_string(skb, BLKFAST_A_VOLUME_FRONTEND, vol->label.frontend) ||
+	       nla_put_string(skb, BLKFAST_A_VOLUME_TARGET, vol->label.target) ||
+	       nla_put_u32(skb, BLKFAST_A_VOLUME_UNIT, vol->label.unit) ||
+	       nla_put_string(skb, BLKFAST_A_VOLUME_PATH, vol->path) ||
+	       nla_put_u32(skb, BLKFAST_A_VOLUME_MODE, READ_ONCE(vol->mode)) ||
+	       nla_put_u64_64bit(skb, BLKFAST_A_VOLUME_SIZE, READ_ONCE(vol->size),
+				 BLKFAST_A_VOLUME_PAD) ||
+	       nla_put_u32(skb, BLKFAST_A_VOLUME_BLOCK_SIZE, BIT(vol->block_shift)) ||
+	       fill_counters(skb, &sum);
+}
+
+static int dump(struct sk_buff *skb, struct netlink_callback *cb, struct xarray *objects,
+		struct mutex *lock, fill_fn fill)
+{
+	unsigned long id;
+	void *object;
+
+	guard(mutex)(lock);
+	xa_for_each_start(objects, id, object, cb->args[0]) {
+		void *header = genlmsg_iput(skb, genl_info_dump(cb));
+		unsigned int empty = skb->len;
+
+		if (!header)
+			return -EMSGSIZE;
+		if (fill(skb, object)) {
+			genlmsg_cancel(skb, header);
+			return -EMSGSIZE;
+		}
+		if (skb->len == empty)
+			genlmsg_cancel(skb, header);
+		else
+			genlmsg_end(skb, header);
+		cb->args[0] = id + 1;
+	}
+	return 0;
+}
+
+static int dump_pollers(struct sk_buff *skb, struct netlink_callback *cb)
+{
+	return dump(skb, cb, &blkfast_pollers, &blkfast_placement_lock, fill_poller);
+}
+
+static int dump_connections(struct sk_buff *skb, struct netlink_callback *cb)
+{
+	return dump(skb, cb, &blkfast_sources, &blkfast_placement_lock, fill_connection);
+}
+
+/* A volume with the longest path does not fit the default buffer. */
+static int start_volumes(struct netlink_callback *cb)
+{
+	cb->min_dump_alloc = 2 * PATH_MAX;
+	return 0;
+}
+
+static int dump_volumes(struct sk_buff *skb, struct netlink_callback *cb)
+{
+	return dump(skb, cb, &blkfast_volumes, &blkfast_volumes_lock, fill_volume);
+}
+
+static const struct genl_split_ops blkfast_ops[] = {
+	{
+		.cmd	= BLKFAST_CMD_POLLER_GET,
+		.dumpit	= dump_pollers,
+		.flags	= GENL_ADMIN_PERM | GENL_CMD_CAP_DUMP,
+	}, {
+		.cmd	= BLKFAST_CMD_CONNECTION_GET,
+		.dumpit	= dump_connections,
+		.flags	= GENL_ADMIN_PERM | GENL_CMD_CAP_DUMP,
+	}, {
+		.cmd	= BLKFAST_CMD_VOLUME_GET,
+		.start	= start_volumes,
+		.dumpit	= dump_volumes,
+		.flags	= GENL_ADMIN_PERM | GENL_CMD_CAP_DUMP,
+	},
+};
+
+static const struct genl_multicast_group blkfast_groups[] = {
+	{ .name = BLKFAST_MCGRP_EVENTS, .flags = GENL_MCAST_CAP_NET_ADMIN },
+};
+
+struct genl_family blkfast_family __ro_after_init = {
+	.name		= BLKFAST_FAMILY_NAME,
+	.version	= BLKFAST_FAMILY_VERSION,
+	.module		= THIS_MODULE,
+	.parallel_ops	= true,
+	.split_ops	= blkfast_ops,
+	.n_split_ops	= ARRAY_SIZE(blkfast_ops),
+	.mcgrps		= blkfast_groups,
+	.n_mcgrps	= ARRAY_SIZE(blkfast_groups),
+};

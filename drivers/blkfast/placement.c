@@ -1,0 +1,221 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Which CPUs have pollers, and which poller gets a new source. */
+#include <blkfast/buffer.h>
+#include <linux/cpu.h>
+#include <linux/kthread.h>
+#include <linux/slab.h>
+
+#include "placement.h"
+#include "poller.h"
+
+/* A source stays on its packets' CPU while that has at most this many more than the idlest. */
+#define HINT_SLACK	1
+
+/*
+ * Covers the masks below, both arrays, and the first group of each poller's
+ * fields. Nests inside the CPU hotplug lock. Pollers never take it.
+ */
+DEFINE_MUTEX(blkfast_placement_lock);
+DEFINE_XARRAY(blkfast_pollers);		/* by CPU */
+DEFINE_XARRAY_ALLOC1(blkfast_sources);	/* by id */
+
+static struct cpumask configured;	/* empty: all */
+static struct cpumask online;		/* unlike cpu_online_mask, without a CPU that is going */
+static struct cpumask active;
+static int hotplug_state;
+
+static int poller_start(unsigned int cpu)
+{
+	struct blkfast_poller *poller = xa_load(&blkfast_pollers, cpu);
+	struct task_struct *task;
+
+	if (!poller) {
+		poller = blkfast_poller_alloc(cpu);
+		if (!poller || xa_insert(&blkfast_pollers, cpu, poller, GFP_KERNEL)) {
+			kfree(poller);
+			return -ENOMEM;
+		}
+	}
+	if (!poller->task) {
+		task = kthread_create_on_node(blkfast_poller_thread, poller, cpu_to_node(cpu),
+					      "blkfast/%u", cpu);
+		if (IS_ERR(task))
+			return PTR_ERR(task);
+		WRITE_ONCE(poller->task, task);
+		/* Bound first, or newer kernels would set their own affinity when it starts. */
+		kthread_bind(task, cpu);
+		wake_up_process(task);
+	}
+	poller->retired = false;
+	return set_cpus_allowed_ptr(poller->task, cpumask_of(cpu));
+}
+
+static void poller_stop(struct blkfast_poller *poller)
+{
+	struct task_struct *task = poller->task;
+
+	WRITE_ONCE(poller->task, NULL);
+	kthread_stop(task);
+	blkfast_buf_free(poller->reserve);
+	poller->reserve = NULL;
+}
+
+static void poller_retire(struct blkfast_poller *poller)
+{
+	poller->retired = true;
+	if (poller->nr_sources)
+		set_cpus_allowed_ptr(poller->task, &active);
+	else
+		poller_stop(poller);
+}
+
+static int reconcile(void)
+{
+	struct blkfast_poller *poller;
+	unsigned long index;
+	unsigned int cpu;
+	int ret = 0;
+
+	lockdep_assert_held(&blkfast_placement_lock);
+	/* With all configured CPUs offline, serving from others beats not serving. */
+	if (!cpumask_and(&active, &configured, &online))
+		cpumask_copy(&active, &online);
+	for_each_cpu(cpu, &active)
+		ret = poller_start(cpu) ?: ret;
+	xa_for_each(&blkfast_pollers, index, poller)
+		if (poller->task && !cpumask_test_cpu(poller->cpu, &active))
+			poller_retire(poller);
+	return ret;
+}
+
+int blkfast_placement_set_cpus(const struct cpumask *cpus)
+{
+	guard(mutex)(&blkfast_placement_lock);
+	if (!cpumask_empty(cpus) && !cpumask_intersects(cpus, &online))
+		return -EINVAL;
+	cpumask_copy(&configured, cpus);
+	return reconcile();
+}
+
+void blkfast_placement_get_cpus(struct cpumask *cpus)
+{
+	guard(mutex)(&blkfast_placement_lock);
+	cpumask_copy(cpus, &configured);
+}
+
+static struct blkfast_poller *least_loaded(int node)
+{
+	struct blkfast_poller *poller, *best = NULL;
+	unsigned long cpu;
+
+	xa_for_each(&blkfast_pollers, cpu, poller) {
+		if (!poller->task || poller->retired)
+			continue;
+		if (node != NUMA_NO_NODE && cpu_to_node(cpu) != node)
+			continue;
+		if (!best || poller->nr_sources < best->nr_sources)
+			best = poller;
+	}
+	return best;
+}
+
+static struct blkfast_poller *choose(int cpu_hint)
+{
+	struct blkfast_poller *hinted, *best;
+
+	if (cpu_hint < 0 || cpu_hint >= nr_cpu_ids || !cpu_possible(cpu_hint))
+		return least_loaded(NUMA_NO_NODE);
+	best = least_loaded(cpu_to_node(cpu_hint));
+	if (!best)
+		return least_loaded(NUMA_NO_NODE);
+	hinted = xa_load(&blkfast_pollers, cpu_hint);
+	if (hinted && hinted->task && !hinted->retired &&
+	    hinted->nr_sources <= best->nr_sources + HINT_SLACK)
+		return hinted;
+	return best;
+}
+
+struct blkfast_poller *blkfast_placement_get(int cpu_hint)
+{
+	struct blkfast_poller *poller;
+
+	lockdep_assert_held(&blkfast_placement_lock);
+	poller = choose(cpu_hint);
+	if (!poller)
+		return NULL;
+	/* Pollers that never serve anything need no reserve. */
+	if (!poller->reserve)
+		poller->reserve = blkfast_buf_alloc(BLKFAST_BUF_MAX, GFP_KERNEL);
+	if (!poller->reserve)
+		return NULL;
+	WRITE_ONCE(poller->nr_sources, poller->nr_sources + 1);
+	return poller;
+}
+
+void blkfast_placement_put(struct blkfast_poller *poller)
+{
+	lockdep_assert_held(&blkfast_placement_lock);
+	WRITE_ONCE(poller->nr_sources, poller->nr_sources - 1);
+	if (poller->retired && !poller->nr_sources)
+		poller_stop(poller);
+}
+
+/* A missing poller is no reason to fail the hotplug. */
+static int cpu_changed(unsigned int cpu, bool up)
+{
+	guard(mutex)(&blkfast_placement_lock);
+	assign_bit(cpu, cpumask_bits(&online), up);
+	if (reconcile())
+		pr_warn("could not start a poller on every CPU\n");
+	return 0;
+}
+
+static int cpu_arrives(unsigned int cpu)
+{
+	return cpu_changed(cpu, true);
+}
+
+static int cpu_leaves(unsigned int cpu)
+{
+	return cpu_changed(cpu, false);
+}
+
+int __init blkfast_placement_init(void)
+{
+	int ret;
+
+	cpus_read_lock();
+	scoped_guard(mutex, &blkfast_placement_lock) {
+		cpumask_copy(&online, cpu_online_mask);
+		ret = reconcile();
+	}
+	if (!ret)
+		ret = cpuhp_setup_state_nocalls_cpuslocked(CPUHP_AP_ONLINE_DYN, "blkfast:online",
+							   cpu_arrives, cpu_leaves);
+	cpus_read_unlock();
+	if (ret < 0) {
+		blkfast_placement_exit();
+		return ret;
+	}
+	hotplug_state = ret;
+	return 0;
+}
+
+void blkfast_placement_exit(void)
+{
+	struct blkfast_poller *poller;
+	unsigned long cpu;
+
+	if (hotplug_state)
+		cpuhp_remove_state_nocalls(hotplug_state);
+	xa_for_each(&blkfast_pollers, cpu, poller) {
+		WARN_ON(poller->nr_sources);
+		if (poller->task)
+			poller_stop(poller);
+	}
+	/* Wait for stragglers in blkfast_poller_post_remote(). */
+	synchronize_rcu();
+	xa_for_each(&blkfast_pollers, cpu, poller)
+		kfree(poller);
+	xa_destroy(&blkfast_pollers);
+}

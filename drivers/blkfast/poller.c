@@ -1,0 +1,197 @@
+// SPDX-License-Identifier: GPL-2.0
+/* The polling loop. */
+#include <compat/sched.h>
+#include <linux/blkdev.h>
+#include <linux/kthread.h>
+#include <linux/sched/clock.h>
+#include <linux/sched/mm.h>
+#include <linux/sched/stat.h>
+#include <linux/slab.h>
+
+#include "backend.h"
+#include "poller.h"
+
+u32 blkfast_spin_us __read_mostly = 50;
+
+struct blkfast_poller *blkfast_poller_alloc(unsigned int cpu)
+{
+	struct blkfast_poller *poller;
+
+	poller = kzalloc_node(sizeof(*poller), GFP_KERNEL, cpu_to_node(cpu));
+	if (!poller)
+		return NULL;
+	poller->cpu = cpu;
+	INIT_LIST_HEAD(&poller->to_receive);
+	INIT_LIST_HEAD(&poller->to_respond);
+	INIT_LIST_HEAD(&poller->polled_bios);
+	INIT_LIST_HEAD(&poller->spare_bios);
+	return poller;
+}
+
+void blkfast_poller_post_remote(struct blkfast_poller *poller, struct blkfast_msg *msg)
+{
+	struct task_struct *task;
+
+	/* Once @msg is in, its source may go and the thread exit. RCU keeps both structures. */
+	guard(rcu)();
+	/* The full barrier in llist_add() pairs with set_current_state() in poller_sleep(). */
+	if (!llist_add(&msg->node, &poller->inbox))
+		return;
+	task = READ_ONCE(poller->task);
+	if (task && !task_is_running(task))
+		wake_up_process(task);
+}
+
+static void deliver(struct llist_node *newest_first)
+{
+	struct blkfast_msg *msg, *next;
+
+	llist_for_each_entry_safe(msg, next, llist_reverse_order(newest_first), node)
+		msg->fn(msg);
+}
+
+/* A source that is queued again from its own callback waits for the next pass. */
+static void poller_receive(struct blkfast_poller *poller)
+{
+	struct blkfast_source *src;
+	struct blk_plug plug;
+	LIST_HEAD(sources);
+
+	list_splice_init(&poller->to_receive, &sources);
+	poller->contended = !single_task_running();
+	blk_start_plug(&plug);
+	while ((src = list_first_entry_or_null(&sources, typeof(*src), receive_node))) {
+		list_del_init(&src->receive_node);
+		src->ops->receive(src);
+	}
+	blk_finish_plug(&plug);
+}
+
+static void poller_respond(struct blkfast_poller *poller)
+{
+	struct blkfast_source *src;
+	LIST_HEAD(sources);
+
+	list_splice_init(&poller->to_respond, &sources);
+	while ((src = list_first_entry_or_null(&sources, typeof(*src), respond_node))) {
+		list_del_init(&src->respond_node);
+		src->ops->respond(src);
+	}
+}
+
+/* Add the time since the last call to one of the counters. */
+static void poller_charge(struct blkfast_poller *poller, u64 *counter)
+{
+	/* The clock is per CPU, and a retired poller moves. */
+	u64 now = max(local_clock(), poller->now);
+
+	*counter += now - poller->now;
+	WRITE_ONCE(poller->now, now);
+}
+
+/* Returns whether there was anything to do. */
+static bool poller_pass(struct blkfast_poller *poller)
+{
+	bool busy = false;
+
+	if (!llist_empty(&poller->inbox)) {
+		deliver(llist_del_all(&poller->inbox));
+		busy = true;
+	}
+	if (!list_empty(&poller->to_receive)) {
+		poller_receive(poller);
+		busy = true;
+	}
+	if (!list_empty(&poller->polled_bios))
+		blkfast_bdev_poll(poller);
+	if (!llist_empty(&poller->local)) {
+		if (blkfast_histograms_on())
+			poller_charge(poller, &poller->stats.busy_ns);
+		deliver(__llist_del_all(&poller->local));
+		busy = true;
+	}
+	if (!list_empty(&poller->to_respond)) {
+		poller_respond(poller);
+		busy = true;
+	}
+	if (poller->finished) {
+		poller->stats.requests += poller->finished;
+		poller->stats.batches[min(ilog2(poller->finished), BLKFAST_BATCH_BUCKETS - 1)]++;
+		poller->finished = 0;
+	}
+	return busy;
+}
+
+static bool poller_should_sleep(struct blkfast_poller *poller, u64 idle_since)
+{
+	u32 spin_us = READ_ONCE(blkfast_spin_us);
+
+	/* Nothing but us will complete a polled bio. */
+	if (!list_empty(&poller->polled_bios))
+		return false;
+	if (!READ_ONCE(poller->nr_sources) || !single_task_running())
+		return true;
+	return spin_us != BLKFAST_SPIN_FOREVER &&
+	       poller->now - idle_since >= (u64)spin_us * NSEC_PER_USEC;
+}
+
+static void poller_sleep(struct blkfast_poller *poller)
+{
+	set_current_state(TASK_IDLE);
+	if (!llist_empty(&poller->inbox) || kthread_should_stop()) {
+		__set_current_state(TASK_RUNNING);
+		return;
+	}
+	poller->stats.sleeps++;
+	WRITE_ONCE(poller->asleep, true);
+	schedule();
+	WRITE_ONCE(poller->asleep, false);
+	poller_charge(poller, &poller->stats.sleep_ns);
+}
+
+/* Under lazy preemption, cond_resched() would keep the other task waiting until the tick. */
+static void poller_share_cpu(struct blkfast_poller *poller)
+{
+	if (need_resched() || test_thread_flag(TIF_NEED_RESCHED_LAZY)) {
+		schedule();
+		poller_charge(poller, &poller->stats.sleep_ns);
+	}
+	cond_resched_tasks_rcu_qs();
+}
+
+int blkfast_poller_thread(void *data)
+{
+	struct blkfast_poller *poller = data;
+	unsigned int noio = memalloc_noio_save();
+	u64 idle_since = local_clock();
+
+	WRITE_ONCE(poller->now, idle_since);
+	for (;;) {
+		if (poller_pass(poller)) {
+			poller_charge(poller, &poller->stats.busy_ns);
+			idle_since = poller->now;
+		} else if (kthread_should_stop()) {
+			break;
+		} else if (poller_should_sleep(poller, idle_since)) {
+			poller_sleep(poller);
+			continue;
+		} else {
+			cpu_relax();
+			poller_charge(poller, &poller->stats.spin_ns);
+		}
+		poller_share_cpu(poller);
+	}
+	blkfast_bdev_free_spares(poller);
+	memalloc_noio_restore(noio);
+	return 0;
+}
+
+void blkfast_poller_read_stats(struct blkfast_poller *poller, struct blkfast_poller_stats *stats)
+{
+	u64 since = READ_ONCE(poller->now), now = local_clock();
+
+	*stats = data_race(poller->stats);
+	/* A sleeping poller books its sleep only when it wakes. */
+	if (READ_ONCE(poller->asleep) && since == READ_ONCE(poller->now) && now > since)
+		stats->sleep_ns += now - since;
+}

@@ -1,0 +1,119 @@
+// SPDX-License-Identifier: GPL-2.0
+/* A request's way from its poller to a backend, through the worker if need be, and back. */
+#include <linux/blkdev.h>
+#include <linux/export.h>
+#include <linux/sched/mm.h>
+
+#include "backend.h"
+#include "poller.h"
+
+#define LATENCY_MIN_SHIFT	10
+
+DEFINE_STATIC_KEY_FALSE(blkfast_histograms);
+
+static struct blkfast_counters *request_counters(const struct blkfast_request *req)
+{
+	return per_cpu_ptr(req->volume->counters, req->source->poller->cpu);
+}
+
+/**
+ * blkfast_submit() - start a request, on its source's poller
+ * @req: the request. The caller has checked its range, and keeps the volume open until it is done.
+ */
+void blkfast_submit(struct blkfast_request *req)
+{
+	blkfast_assert_on_poller(req->source);
+	req->error = 0;
+	req->started = req->source->poller->now;
+	request_counters(req)->started++;
+	req->volume->backend->submit(req);
+}
+EXPORT_SYMBOL_GPL(blkfast_submit);
+
+/* On the poller: count the request and hand it back. */
+void blkfast_request_finish(struct blkfast_request *req)
+{
+	struct blkfast_counters *counters = request_counters(req);
+	struct blkfast_poller *poller = req->source->poller;
+
+	if (likely(!req->error)) {
+		counters->ios[req->op]++;
+		counters->bytes[req->op] += req->len;
+	} else if (req->error == -ECANCELED) {
+		counters->dropped++;
+	} else {
+		counters->errors++;
+	}
+	if (blkfast_histograms_on()) {
+		u64 ns = poller->now - req->started;
+
+		counters->latency_sum += ns;
+		counters->latency[min(fls64(ns >> LATENCY_MIN_SHIFT),
+				      BLKFAST_LATENCY_BUCKETS - 1)]++;
+	}
+	poller->finished++;
+	req->done(req, req->error);
+}
+
+static void request_ended(struct blkfast_msg *msg)
+{
+	blkfast_request_finish(container_of(msg, struct blkfast_request, msg));
+}
+
+/* From any context: send the request back to its poller. */
+void blkfast_request_end(struct blkfast_request *req, int error)
+{
+	req->error = error;
+	req->msg.fn = request_ended;
+	blkfast_poller_post(req->source->poller, &req->msg);
+}
+
+static void request_work(struct work_struct *work)
+{
+	struct blkfast_request *req = container_of(work, struct blkfast_request, work);
+	unsigned int noio = memalloc_noio_save();
+	int error = -ECANCELED;
+
+	if (!blkfast_source_stopping(req->source))
+		error = req->volume->backend->execute(req);
+	memalloc_noio_restore(noio);
+	blkfast_request_end(req, error);
+}
+
+/* For what takes a thread until it is done. */
+void blkfast_defer(struct blkfast_request *req)
+{
+	INIT_WORK(&req->work, request_work);
+	queue_work(req->volume->wq, &req->work);
+}
+
+void blkfast_backlog_work(struct work_struct *work)
+{
+	struct blkfast_volume *vol = container_of(work, struct blkfast_volume, backlog_work);
+	struct llist_node *batch = llist_reverse_order(llist_del_all(&vol->backlog));
+	unsigned int noio = memalloc_noio_save();
+	struct blkfast_request *req, *next;
+	struct blk_plug plug;
+
+	blk_start_plug(&plug);
+	llist_for_each_entry_safe(req, next, batch, msg.node) {
+		if (blkfast_source_stopping(req->source))
+			blkfast_request_end(req, -ECANCELED);
+		else
+			vol->backend->start_rw(req);
+		atomic_dec(&vol->nr_backlog);
+		cond_resched();
+	}
+	blk_finish_plug(&plug);
+	memalloc_noio_restore(noio);
+}
+
+/* For reads and writes that may block while they start, but complete by themselves. */
+void blkfast_defer_rw(struct blkfast_request *req)
+{
+	struct blkfast_volume *vol = req->volume;
+
+	atomic_inc(&vol->nr_backlog);
+	if (llist_add(&req->msg.node, &vol->backlog))
+		queue_work(vol->wq, &vol->backlog_work);
+}

@@ -1,0 +1,177 @@
+// SPDX-License-Identifier: GPL-2.0
+/* A source's life on its poller: attaching, waking, timing and detaching. */
+#include <blkfast/buffer.h>
+#include <linux/completion.h>
+#include <linux/export.h>
+
+#include "placement.h"
+#include "poller.h"
+
+enum {
+	SOURCE_WOKEN,		/* ->wake is in the poller's inbox */
+	SOURCE_TIMED_OUT,
+};
+
+struct source_farewell {
+	struct blkfast_msg msg;
+	struct blkfast_source *src;
+	struct completion done;
+};
+
+bool blkfast_on_poller(const struct blkfast_source *src)
+{
+	return blkfast_poller_is_current(src->poller);
+}
+EXPORT_SYMBOL_GPL(blkfast_on_poller);
+
+/* The poller's clock, in nanoseconds, as of the start of this pass or later. */
+u64 blkfast_now(const struct blkfast_source *src)
+{
+	return src->poller->now;
+}
+EXPORT_SYMBOL_GPL(blkfast_now);
+
+/* Have @msg->fn called on the source's poller. */
+void blkfast_post(struct blkfast_source *src, struct blkfast_msg *msg)
+{
+	blkfast_poller_post(src->poller, msg);
+}
+EXPORT_SYMBOL_GPL(blkfast_post);
+
+void __blkfast_source_respond(struct blkfast_source *src)
+{
+	list_add_tail(&src->respond_node, &src->poller->to_respond);
+}
+EXPORT_SYMBOL_GPL(__blkfast_source_respond);
+
+static void source_ready(struct blkfast_source *src)
+{
+	if (list_empty(&src->receive_node))
+		list_add_tail(&src->receive_node, &src->poller->to_receive);
+}
+
+static void source_woken(struct blkfast_msg *msg)
+{
+	struct blkfast_source *src = container_of(msg, struct blkfast_source, wake);
+
+	/* Pairs with blkfast_source_wake(): either it posts again, or we see what it woke us for. */
+	if (xchg(&src->flags, 0) & BIT(SOURCE_TIMED_OUT))
+		src->ops->timeout(src);
+	source_ready(src);
+}
+
+/* Have ->receive called. */
+void blkfast_source_wake(struct blkfast_source *src)
+{
+	if (blkfast_on_poller(src))
+		source_ready(src);
+	else if (!test_and_set_bit(SOURCE_WOKEN, &src->flags))
+		blkfast_poller_post_remote(src->poller, &src->wake);
+}
+EXPORT_SYMBOL_GPL(blkfast_source_wake);
+
+/* From now on, requests that have not reached their backend fail with -ECANCELED. */
+void blkfast_source_stop(struct blkfast_source *src)
+{
+	WRITE_ONCE(src->stopping, true);
+	blkfast_source_wake(src);
+}
+EXPORT_SYMBOL_GPL(blkfast_source_stop);
+
+static void source_timer_fired(struct timer_list *timer)
+{
+	struct blkfast_source *src = container_of(timer, struct blkfast_source, timer);
+
+	set_bit(SOURCE_TIMED_OUT, &src->flags);
+	blkfast_source_wake(src);
+}
+
+/* Have ->timeout called no later than @expires. It must ask again for any later time. */
+void blkfast_source_timer(struct blkfast_source *src, unsigned long expires)
+{
+	timer_reduce(&src->timer, expires);
+}
+EXPORT_SYMBOL_GPL(blkfast_source_timer);
+
+/**
+ * blkfast_source_attach() - give a source to a poller
+ * @src: a zeroed source; ->describe may be called at once, the others after a wake or a timer
+ * @ops: its callbacks
+ * @cpu_hint: the CPU on which its requests arrive, or -1
+ *
+ * Return: 0 or a negative errno.
+ */
+int blkfast_source_attach(struct blkfast_source *src, const struct blkfast_source_ops *ops,
+			  int cpu_hint)
+{
+	static u32 next_id;
+	int ret;
+
+	src->ops = ops;
+	src->wake.fn = source_woken;
+	INIT_LIST_HEAD(&src->receive_node);
+	INIT_LIST_HEAD(&src->respond_node);
+	timer_setup(&src->timer, source_timer_fired, 0);
+
+	guard(mutex)(&blkfast_placement_lock);
+	src->poller = blkfast_placement_get(cpu_hint);
+	if (!src->poller)
+		return -ENOMEM;
+	ret = xa_alloc_cyclic(&blkfast_sources, &src->id, src, xa_limit_31b, &next_id, GFP_KERNEL);
+	if (ret < 0) {
+		blkfast_placement_put(src->poller);
+		return ret;
+	}
+	return 0;
+}
+EXPORT_SYMBOL_GPL(blkfast_source_attach);
+
+static void source_forget(struct blkfast_msg *msg)
+{
+	struct source_farewell *farewell = container_of(msg, struct source_farewell, msg);
+
+	list_del(&farewell->src->receive_node);
+	list_del(&farewell->src->respond_node);
+	complete(&farewell->done);
+}
+
+void blkfast_source_detach(struct blkfast_source *src)
+{
+	struct source_farewell farewell = { .msg.fn = source_forget, .src = src };
+
+	timer_shutdown_sync(&src->timer);
+	/* The inbox keeps order, so this follows any last wake. */
+	init_completion(&farewell.done);
+	blkfast_poller_post_remote(src->poller, &farewell.msg);
+	wait_for_completion(&farewell.done);
+
+	guard(mutex)(&blkfast_placement_lock);
+	xa_erase(&blkfast_sources, src->id);
+	blkfast_placement_put(src->poller);
+}
+EXPORT_SYMBOL_GPL(blkfast_source_detach);
+
+/*
+ * The poller's buffer of last resort, zeroed, or NULL while another request has it.
+ * The borrower must not let a peer keep it for long.
+ */
+struct blkfast_buf *blkfast_reserve_borrow(struct blkfast_source *src, size_t len)
+{
+	struct blkfast_poller *poller = src->poller;
+
+	blkfast_assert_on_poller(src);
+	if (poller->reserve_lent || !blkfast_buf_exclusive(poller->reserve))
+		return NULL;
+	poller->reserve_lent = true;
+	poller->reserve->kind = BLKFAST_BUF_RESERVE;
+	blkfast_buf_zero(poller->reserve, len);
+	return poller->reserve;
+}
+EXPORT_SYMBOL_GPL(blkfast_reserve_borrow);
+
+void blkfast_reserve_return(struct blkfast_source *src)
+{
+	blkfast_assert_on_poller(src);
+	src->poller->reserve_lent = false;
+}
+EXPORT_SYMBOL_GPL(blkfast_reserve_return);

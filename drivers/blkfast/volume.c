@@ -1,0 +1,187 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Opening, measuring and closing volumes. */
+#include <linux/blkdev.h>
+#include <linux/export.h>
+#include <linux/file.h>
+#include <linux/namei.h>
+#include <linux/slab.h>
+
+#include "backend.h"
+
+/* The threads that one volume's blocking requests may occupy. */
+#define VOLUME_MAX_WORKERS	64
+
+DEFINE_MUTEX(blkfast_volumes_lock);
+DEFINE_XARRAY_ALLOC1(blkfast_volumes);
+
+static const struct blkfast_backend *choose_backend(const struct blkfast_volume_config *config,
+						    const char **why)
+{
+	struct path path;
+	umode_t mode;
+	int ret;
+
+	if (str_has_prefix(config->path, BLKFAST_NULL_PREFIX))
+		return &blkfast_null_backend;
+	if (str_has_prefix(config->path, "slice:")) {
+		*why = "slices are not supported";
+		return ERR_PTR(-EOPNOTSUPP);
+	}
+	/* Look before opening: opening a FIFO or a terminal can block or have effects. */
+	ret = kern_path(config->path, LOOKUP_FOLLOW, &path);
+	if (ret) {
+		*why = "device_path cannot be found";
+		return ERR_PTR(ret);
+	}
+	mode = d_backing_inode(path.dentry)->i_mode;
+	path_put(&path);
+	if (S_ISBLK(mode) && !config->buffered)
+		return &blkfast_bdev_backend;
+	if (S_ISBLK(mode) || S_ISREG(mode))
+		return &blkfast_file_backend;
+	*why = "device_path is neither a block device nor a regular file";
+	return ERR_PTR(S_ISDIR(mode) ? -EISDIR : -EINVAL);
+}
+
+static int open_backend(struct blkfast_volume *vol, const struct blkfast_volume_config *config,
+			const char **why)
+{
+	u32 min_block_size = 0;
+	int ret;
+
+	vol->backend = choose_backend(config, why);
+	if (IS_ERR(vol->backend))
+		return PTR_ERR(vol->backend);
+	ret = vol->backend->open(vol, config, &min_block_size, why);
+	if (ret)
+		return ret;
+
+	if (config->block_size) {
+		if (config->block_size < (min_block_size ?: BIT(vol->block_shift))) {
+			*why = "device_block_size is smaller than the backend allows";
+			return -EINVAL;
+		}
+		vol->block_shift = ilog2(config->block_size);
+	}
+	vol->physical_block_size = max_t(u32, vol->physical_block_size, BIT(vol->block_shift));
+	blkfast_volume_revalidate(vol);
+	if (!blkfast_volume_blocks(vol)) {
+		*why = "the backend is smaller than one block";
+		return -EINVAL;
+	}
+	return 0;
+}
+
+static int volume_setup(struct blkfast_volume *vol, const struct blkfast_volume_config *config,
+			const char **why)
+{
+	static u32 next_id;
+	int ret;
+
+	vol->path = kstrdup(config->path, GFP_KERNEL);
+	vol->counters = alloc_percpu(struct blkfast_counters);
+	if (!vol->path || !vol->label.target || !vol->counters)
+		return -ENOMEM;
+	ret = open_backend(vol, config, why);
+	if (ret)
+		return ret;
+
+	if (vol->backend->execute) {
+		/* Its own, so that a frozen volume holds up no other. */
+		vol->wq = alloc_workqueue("blkfast-volume", WQ_UNBOUND | WQ_MEM_RECLAIM,
+					  VOLUME_MAX_WORKERS);
+		if (!vol->wq)
+			return -ENOMEM;
+	}
+	guard(mutex)(&blkfast_volumes_lock);
+	ret = xa_alloc_cyclic(&blkfast_volumes, &vol->id, vol, xa_limit_31b, &next_id, GFP_KERNEL);
+	return min(ret, 0);
+}
+
+/**
+ * blkfast_volume_open() - open a volume; may block on its device
+ * @config: what to open
+ * @label: who serves it; @label->frontend must outlast the volume
+ * @why: on failure, the cause in words
+ *
+ * Return: the volume or an ERR_PTR().
+ */
+struct blkfast_volume *blkfast_volume_open(const struct blkfast_volume_config *config,
+					   const struct blkfast_volume_label *label,
+					   const char **why)
+{
+	struct blkfast_volume *vol;
+	int ret;
+
+	if (!config->path) {
+		*why = "device_path is not set";
+		return ERR_PTR(-EINVAL);
+	}
+	if (config->qos) {
+		*why = "device_qos names no existing group";
+		return ERR_PTR(-EINVAL);
+	}
+	*why = "out of memory";
+	vol = kzalloc(sizeof(*vol), GFP_KERNEL);
+	if (!vol)
+		return ERR_PTR(-ENOMEM);
+	INIT_WORK(&vol->backlog_work, blkfast_backlog_work);
+	vol->label = *label;
+	vol->label.target = kstrdup(label->target, GFP_KERNEL);
+	ret = volume_setup(vol, config, why);
+	if (ret) {
+		blkfast_volume_close(vol);
+		return ERR_PTR(ret);
+	}
+	return vol;
+}
+EXPORT_SYMBOL_GPL(blkfast_volume_open);
+
+/* No request may be in flight. The device is free when this returns. */
+void blkfast_volume_close(struct blkfast_volume *vol)
+{
+	if (vol->id) {
+		guard(mutex)(&blkfast_volumes_lock);
+		xa_erase(&blkfast_volumes, vol->id);
+	}
+	if (vol->wq)
+		destroy_workqueue(vol->wq);
+	/* A worker's plain fput() would leave the device busy for another tick. */
+	if (vol->file)
+		__fput_sync(vol->file);
+	free_percpu(vol->counters);
+	kfree(vol->label.target);
+	kfree(vol->path);
+	kfree(vol);
+}
+EXPORT_SYMBOL_GPL(blkfast_volume_close);
+
+/* Take up the backend's size and write protection; true if changed. Callers serialize. */
+bool blkfast_volume_revalidate(struct blkfast_volume *vol)
+{
+	u64 size = vol->backend->measure ? vol->backend->measure(vol) : vol->size;
+	bool read_only = vol->bdev && bdev_read_only(vol->bdev);
+
+	size = round_down(size, BIT_ULL(vol->block_shift));
+	if (size == vol->size && read_only == vol->read_only)
+		return false;
+	WRITE_ONCE(vol->size, size);
+	WRITE_ONCE(vol->read_only, read_only);
+	return true;
+}
+EXPORT_SYMBOL_GPL(blkfast_volume_revalidate);
+
+/* Add the volume's counters, from all pollers, to @sum. */
+void blkfast_volume_count(const struct blkfast_volume *vol, struct blkfast_counters *sum)
+{
+	u64 *to = (u64 *)sum;
+	unsigned int cpu;
+
+	for_each_possible_cpu(cpu) {
+		const u64 *from = (const u64 *)per_cpu_ptr(vol->counters, cpu);
+
+		for (size_t i = 0; i < sizeof(*sum) / sizeof(u64); i++)
+			to[i] += data_race(from[i]);
+	}
+}
+EXPORT_SYMBOL_GPL(blkfast_volume_count);

@@ -1,0 +1,23 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef _NVF_AEN_H
+#define _NVF_AEN_H
+
+#include "config.h"
+
+#define NVF_MAX_EVENT_REQUESTS	4
+
+/* Under nvf_config_lock. */
+extern u64 nvf_discovery_generation;
+extern u64 nvf_ana_generation;
+void nvf_aen_ns_changed(struct nvf_subsys *subsys, u32 nsid);
+void nvf_aen_ana_changed(struct nvf_subsys *subsys, struct nvf_port *port);
+void nvf_aen_discovery_changed(struct nvf_port *port);
+void nvf_aen_access_changed(struct nvf_subsys *subsys);
+void nvf_aen_clear(struct nvf_ctrl *ctrl, unsigned int bit);
+
+/* On the admin queue's poller. */
+u32 nvf_aen_supported(const struct nvf_ctrl *ctrl);
+void nvf_aen_request(struct nvf_req *req);
+void nvf_aen_deliver(struct nvf_queue *admin);
+
+#endif

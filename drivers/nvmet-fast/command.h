@@ -1,0 +1,91 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* Command tables. They drive both decoding and the effects log. */
+#ifndef _NVF_COMMAND_H
+#define _NVF_COMMAND_H
+
+#include "config.h"
+
+#define NVF_OP_NAMESPACE	BIT(0)	/* executes with req->ns */
+#define NVF_OP_WRITES		BIT(1)	/* changes blocks */
+#define NVF_OP_PADDED		BIT(2)	/* the host may send more data than is needed */
+#define NVF_OP_DISCOVERY	BIT(3)	/* discovery controllers have it too */
+
+#define NVF_INVALID_FIELD	(NVME_SC_INVALID_FIELD | NVME_STATUS_DNR)
+#define NVF_INVALID_NS		(NVME_SC_INVALID_NS | NVME_STATUS_DNR)
+
+/**
+ * struct nvf_op - one command
+ * @length: the bytes of data that the command's fields call for; NULL for none
+ * @check: optional; validate the fields before any data moves, and return a status
+ * @execute: run on the poller, and see to nvf_req_complete()
+ * @work: or else run on a worker, with a zeroed reply buffer, and return the status
+ * @flags: NVF_OP_*
+ */
+struct nvf_op {
+	u64 (*length)(const struct nvf_req *req);
+	u16 (*check)(const struct nvf_req *req);
+	void (*execute)(struct nvf_req *req);
+	u16 (*work)(struct nvf_req *req);
+	unsigned int flags;
+};
+
+#define NVF_NR_IO_OPS		(nvme_cmd_dsm + 1)
+#define NVF_NR_ADMIN_OPS	(nvme_admin_keep_alive + 1)
+#define NVF_NR_FABRICS_OPS	(nvme_fabrics_type_property_get + 1)
+
+extern const struct nvf_op nvf_io_ops[NVF_NR_IO_OPS];
+extern const struct nvf_op nvf_admin_ops[NVF_NR_ADMIN_OPS];
+extern const struct nvf_op nvf_fabrics_ops[NVF_NR_FABRICS_OPS];
+
+/* The table's entry for @opcode, or NULL. */
+static inline const struct nvf_op *nvf_op_find(const struct nvf_op *table, unsigned int size,
+					       unsigned int opcode)
+{
+	if (opcode >= size || (!table[opcode].execute && !table[opcode].work))
+		return NULL;
+	return &table[opcode];
+}
+
+static inline const struct nvf_op *nvf_admin_op(const struct nvf_subsys *subsys, u8 opcode)
+{
+	const struct nvf_op *op = nvf_op_find(nvf_admin_ops, NVF_NR_ADMIN_OPS, opcode);
+
+	return op && (!subsys->discovery || op->flags & NVF_OP_DISCOVERY) ? op : NULL;
+}
+
+/* decode.c */
+u16 nvf_req_decode(struct nvf_req *req);
+
+static inline void nvf_req_put_ns(struct nvf_req *req)
+{
+	if (req->ns) {
+		percpu_ref_put(&req->ns->ref);
+		req->ns = NULL;
+	}
+}
+
+/* request.c */
+void nvf_req_start(struct nvf_req *req);
+void nvf_req_complete(struct nvf_req *req, u16 status);
+
+/* queue.c */
+int nvf_queue_alloc_slots(struct nvf_queue *queue, u16 depth);
+void nvf_queue_free_slots(struct nvf_queue *queue);
+void nvf_queue_admit(struct nvf_queue *queue);
+void nvf_queue_start_ticking(struct nvf_queue *queue);
+void nvf_queue_drain(struct nvf_queue *queue);
+
+/* connect.c */
+u16 nvf_connect(struct nvf_req *req);
+void nvf_queue_event(struct nvf_queue *queue, enum blkfast_event_type type, const char *subsysnqn,
+		     const char *hostnqn, const char *reason);
+
+/* identify.c */
+u16 nvf_identify(struct nvf_req *req);
+
+/* features.c */
+u64 nvf_features_length(const struct nvf_req *req);
+void nvf_get_features(struct nvf_req *req);
+void nvf_set_features(struct nvf_req *req);
+
+#endif

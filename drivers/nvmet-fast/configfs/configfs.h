@@ -1,0 +1,91 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* The configfs tree. Its names, defaults and read-back strings are stock nvmet's. */
+#ifndef _NVF_CONFIGFS_H
+#define _NVF_CONFIGFS_H
+
+#include "../config.h"
+
+/* A table of these ends with a NULL name. */
+struct nvf_choice {
+	const char *name;
+	u8 value;
+};
+
+/* value.c. A parser that fails has said why, naming @attr, and returns a negative errno. */
+int nvf_parse_bool(struct config_item *item, const char *attr, const char *page, bool *value);
+int nvf_parse_u32(struct config_item *item, const char *attr, const char *page, u32 min, u32 max,
+		  u32 *value);
+int nvf_parse_text(struct config_item *item, const char *attr, const char *page, size_t min_len,
+		   size_t max_len, char *text);
+int nvf_parse_choice(struct config_item *item, const char *attr, const char *page,
+		     const struct nvf_choice *choices, u8 *value);
+int nvf_parse_id(struct config_group *parent, const char *name, u32 min, u32 max, u32 *id);
+int nvf_check_name(struct config_group *parent, const char *name);
+int nvf_replace_line(char **line, const char *page);
+ssize_t nvf_show_choice(char *page, const struct nvf_choice *choices, u8 value);
+ssize_t nvf_show_zero(struct config_item *item, char *page);
+ssize_t nvf_store_unsupported(struct config_item *item, const char *feature, const char *page,
+			      size_t len);
+
+/* A switch for something that we lack: it reads as 0, and takes only 0. */
+#define NVF_UNSUPPORTED_ATTR(prefix, _name, feature)					\
+static ssize_t prefix##_name##_store(struct config_item *item, const char *page, size_t len) \
+{											\
+	return nvf_store_unsupported(item, feature, page, len);				\
+}											\
+static struct configfs_attribute prefix##attr_##_name = {				\
+	.ca_name	= __stringify(_name),						\
+	.ca_mode	= 0644,								\
+	.ca_owner	= THIS_MODULE,							\
+	.show		= nvf_show_zero,						\
+	.store		= prefix##_name##_store,					\
+}
+
+extern const struct config_item_type nvf_hosts_type;
+extern const struct config_item_type nvf_host_type;
+extern const struct config_item_type nvf_allowed_hosts_type;
+extern const struct config_item_type nvf_subsystems_type;
+extern const struct config_item_type nvf_subsys_type;
+extern const struct config_item_type nvf_namespaces_type;
+extern const struct config_item_type nvf_passthru_type;
+extern const struct config_item_type nvf_ports_type;
+extern const struct config_item_type nvf_referrals_type;
+extern const struct config_item_type nvf_ana_groups_type;
+
+/* address.c: what ports and referrals share. */
+extern struct configfs_attribute nvf_attr_addr_adrfam, nvf_attr_addr_traddr, nvf_attr_addr_treq,
+	nvf_attr_addr_trsvcid, nvf_attr_addr_trtype, nvf_attr_addr_tsas;
+void nvf_endpoint_init(struct nvf_endpoint *endpoint, const char *name,
+		       const struct config_item_type *type);
+int nvf_endpoint_check_idle(struct config_item *item, const char *attr);
+
+/* ana.c */
+void nvf_ana_init_port(struct nvf_port *port);
+
+/* root.c */
+int nvf_configfs_init(const char *name);
+void nvf_configfs_exit(void);
+
+static inline void nvf_add_folder(struct config_group *parent, struct config_group *group,
+				  const char *name, const struct config_item_type *type)
+{
+	config_group_init_type_name(group, name, type);
+	configfs_add_default_group(group, parent);
+}
+
+static inline struct nvf_subsys *to_subsys(struct config_item *item)
+{
+	return container_of(item, struct nvf_subsys, group.cg_item);
+}
+
+static inline struct nvf_endpoint *to_endpoint(struct config_item *item)
+{
+	return container_of(item, struct nvf_endpoint, group.cg_item);
+}
+
+static inline struct nvf_port *to_port(struct config_item *item)
+{
+	return container_of(to_endpoint(item), struct nvf_port, endpoint);
+}
+
+#endif

@@ -1,0 +1,235 @@
+// SPDX-License-Identifier: GPL-2.0
+/* hosts/NQN and subsystems/NQN/allowed_hosts */
+#include <linux/slab.h>
+
+#include "../aen.h"
+#include "configfs.h"
+
+#define KEY_PREFIX	"DHHC-1:0"
+#define BASE64_DIGITS	"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
+
+static const struct nvf_choice hashes[] = {
+	{ "hmac(sha256)", NVME_AUTH_HASH_SHA256 },
+	{ "hmac(sha384)", NVME_AUTH_HASH_SHA384 },
+	{ "hmac(sha512)", NVME_AUTH_HASH_SHA512 },
+	{}
+};
+
+static const struct nvf_choice dhgroups[] = {
+	{ "null", NVME_AUTH_DHGROUP_NULL },
+	{ "ffdhe2048", NVME_AUTH_DHGROUP_2048 },
+	{ "ffdhe3072", NVME_AUTH_DHGROUP_3072 },
+	{ "ffdhe4096", NVME_AUTH_DHGROUP_4096 },
+	{ "ffdhe6144", NVME_AUTH_DHGROUP_6144 },
+	{ "ffdhe8192", NVME_AUTH_DHGROUP_8192 },
+	{}
+};
+
+static struct nvf_host *to_host(struct config_item *item)
+{
+	return container_of(item, struct nvf_host, group.cg_item);
+}
+
+/* "DHHC-1:0H:", then 32, 48 or 64 bytes and a CRC in base 64, then ":". */
+static bool key_well_formed(const char *text)
+{
+	size_t digits;
+
+	if (!str_has_prefix(text, KEY_PREFIX))
+		return false;
+	text += strlen(KEY_PREFIX);
+	if (text[0] < '0' || text[0] > '3' || text[1] != ':')
+		return false;
+	text += 2;
+	digits = strspn(text, BASE64_DIGITS);
+	return (digits == 48 && sysfs_streq(text + digits, ":")) ||
+	       (digits == 70 && sysfs_streq(text + digits, "==:")) ||
+	       (digits == 91 && sysfs_streq(text + digits, "=:"));
+}
+
+static ssize_t show_key(const struct nvf_host_key *key, char *page)
+{
+	guard(mutex)(&nvf_config_lock);
+	return sprintf(page, "%s\n", key->text);
+}
+
+static ssize_t store_key(struct config_item *item, struct nvf_host_key *key, const char *page,
+			 size_t len)
+{
+	guard(mutex)(&nvf_config_lock);
+	/* Tools carry on after a refused write. The host must not get in without its key. */
+	key->botched = !sysfs_streq(page, "") && !key_well_formed(page);
+	if (key->botched)
+		return blkfast_refuse(item, -EINVAL,
+				      "malformed key; the host is refused until it is set or cleared");
+	strscpy_pad(key->text, page);
+	strreplace(key->text, '\n', '\0');
+	return len;
+}
+
+static ssize_t host_dhchap_key_show(struct config_item *item, char *page)
+{
+	return show_key(&to_host(item)->key, page);
+}
+
+static ssize_t host_dhchap_key_store(struct config_item *item, const char *page, size_t len)
+{
+	return store_key(item, &to_host(item)->key, page, len);
+}
+
+static ssize_t host_dhchap_ctrl_key_show(struct config_item *item, char *page)
+{
+	return show_key(&to_host(item)->ctrl_key, page);
+}
+
+static ssize_t host_dhchap_ctrl_key_store(struct config_item *item, const char *page, size_t len)
+{
+	return store_key(item, &to_host(item)->ctrl_key, page, len);
+}
+
+#define SECRET_ATTR(_name)					\
+static struct configfs_attribute host_attr_##_name = {		\
+	.ca_name	= __stringify(_name),			\
+	.ca_mode	= 0600,					\
+	.ca_owner	= THIS_MODULE,				\
+	.show		= host_##_name##_show,			\
+	.store		= host_##_name##_store,			\
+}
+
+SECRET_ATTR(dhchap_key);
+SECRET_ATTR(dhchap_ctrl_key);
+
+static ssize_t host_dhchap_hash_show(struct config_item *item, char *page)
+{
+	return nvf_show_choice(page, hashes, to_host(item)->hash);
+}
+
+static ssize_t host_dhchap_hash_store(struct config_item *item, const char *page, size_t len)
+{
+	guard(mutex)(&nvf_config_lock);
+	return nvf_parse_choice(item, "dhchap_hash", page, hashes, &to_host(item)->hash) ?: len;
+}
+CONFIGFS_ATTR(host_, dhchap_hash);
+
+static ssize_t host_dhchap_dhgroup_show(struct config_item *item, char *page)
+{
+	return nvf_show_choice(page, dhgroups, to_host(item)->dhgroup);
+}
+
+static ssize_t host_dhchap_dhgroup_store(struct config_item *item, const char *page, size_t len)
+{
+	guard(mutex)(&nvf_config_lock);
+	return nvf_parse_choice(item, "dhchap_dhgroup", page, dhgroups, &to_host(item)->dhgroup) ?: len;
+}
+CONFIGFS_ATTR(host_, dhchap_dhgroup);
+
+static struct configfs_attribute *host_attrs[] = {
+	&host_attr_dhchap_key,
+	&host_attr_dhchap_ctrl_key,
+	&host_attr_dhchap_hash,
+	&host_attr_dhchap_dhgroup,
+	NULL
+};
+
+static void host_release(struct config_item *item)
+{
+	kfree_sensitive(to_host(item));
+}
+
+static struct configfs_item_operations host_item_ops = {
+	.release	= host_release,
+};
+
+const struct config_item_type nvf_host_type = {
+	.ct_item_ops	= &host_item_ops,
+	.ct_attrs	= host_attrs,
+	.ct_owner	= THIS_MODULE,
+};
+
+static struct config_group *hosts_make(struct config_group *group, const char *name)
+{
+	int ret = nvf_check_name(group, name);
+	struct nvf_host *host;
+
+	if (ret)
+		return ERR_PTR(ret);
+	host = kzalloc(sizeof(*host), GFP_KERNEL);
+	if (!host)
+		return ERR_PTR(-ENOMEM);
+	host->hash = NVME_AUTH_HASH_SHA256;
+	strscpy(host->nqn, name);
+	config_group_init_type_name(&host->group, name, &nvf_host_type);
+	guard(mutex)(&nvf_config_lock);
+	list_add_tail(&host->node, &nvf_hosts);
+	return &host->group;
+}
+
+static void hosts_drop(struct config_group *group, struct config_item *item)
+{
+	scoped_guard(mutex, &nvf_config_lock)
+		list_del(&to_host(item)->node);
+	config_item_put(item);
+}
+
+static struct configfs_group_operations hosts_group_ops = {
+	.make_group	= hosts_make,
+	.drop_item	= hosts_drop,
+};
+
+const struct config_item_type nvf_hosts_type = {
+	.ct_group_ops	= &hosts_group_ops,
+	.ct_owner	= THIS_MODULE,
+};
+
+static struct nvf_allowed_host *find_allowed(struct nvf_subsys *subsys, struct nvf_host *host)
+{
+	struct nvf_allowed_host *allowed;
+
+	list_for_each_entry(allowed, &subsys->allowed_hosts, node)
+		if (allowed->host == host)
+			return allowed;
+	return NULL;
+}
+
+static int allowed_hosts_link(struct config_item *folder, struct config_item *target)
+{
+	struct nvf_subsys *subsys = to_subsys(folder->ci_parent);
+	struct nvf_allowed_host *allowed;
+
+	if (target->ci_type != &nvf_host_type)
+		return blkfast_refuse(folder, -EINVAL, "only hosts can be linked here");
+	guard(mutex)(&nvf_config_lock);
+	if (subsys->allow_any_host)
+		return blkfast_refuse(folder, -EINVAL, "attr_allow_any_host is set");
+	if (find_allowed(subsys, to_host(target)))
+		return blkfast_refuse(folder, -EEXIST, "that host is linked here already");
+	allowed = kzalloc(sizeof(*allowed), GFP_KERNEL);
+	if (!allowed)
+		return -ENOMEM;
+	allowed->host = to_host(target);
+	list_add_tail(&allowed->node, &subsys->allowed_hosts);
+	nvf_aen_access_changed(subsys);
+	return 0;
+}
+
+static void allowed_hosts_unlink(struct config_item *folder, struct config_item *target)
+{
+	struct nvf_subsys *subsys = to_subsys(folder->ci_parent);
+	struct nvf_allowed_host *allowed;
+
+	guard(mutex)(&nvf_config_lock);
+	allowed = find_allowed(subsys, to_host(target));
+	list_del(&allowed->node);
+	kfree(allowed);
+	nvf_aen_access_changed(subsys);
+}
+
+static struct configfs_item_operations allowed_hosts_item_ops = {
+	.allow_link	= allowed_hosts_link,
+	.drop_link	= allowed_hosts_unlink,
+};
+
+const struct config_item_type nvf_allowed_hosts_type = {
+	.ct_item_ops	= &allowed_hosts_item_ops,
+	.ct_owner	= THIS_MODULE,
+};

@@ -1,0 +1,209 @@
+// SPDX-License-Identifier: GPL-2.0
+/* A controller's life: its queues, its state and its keep-alive timer. */
+#include <linux/slab.h>
+
+#include "ctrl.h"
+#include "fence.h"
+
+#define DISCOVERY_KATO_MS	120000
+/*
+ * A host that resets or shuts down closes its I/O queues first, and then still
+ * needs the admin queue to write CC.
+ */
+#define ADMIN_GRACE		(10 * HZ)
+
+#define SQES_SHIFT		6
+#define CQES_SHIFT		4
+
+/* NULL if out of memory or of controller ids. */
+struct nvf_ctrl *nvf_ctrl_create(struct nvf_subsys *subsys, struct nvf_queue *admin,
+				 const struct nvmf_connect_data *data, u32 kato_ms)
+{
+	struct xa_limit ids = XA_LIMIT(subsys->cntlid_min,
+				       min_t(u16, subsys->cntlid_max, NVME_CNTLID_MAX));
+	struct nvf_ctrl *ctrl = kzalloc(sizeof(*ctrl), GFP_KERNEL);
+	u32 id;
+
+	lockdep_assert_held(&nvf_config_lock);
+	if (!ctrl)
+		return NULL;
+	/* In rotation: a host may still remember the id of a controller that has ended. */
+	if (xa_alloc_cyclic(&subsys->ctrls, &id, ctrl, ids, &subsys->next_cntlid, GFP_KERNEL) < 0) {
+		kfree(ctrl);
+		return NULL;
+	}
+	nvf_subsys_get(subsys);
+	subsys->identity_seen = true;
+	spin_lock_init(&ctrl->lock);
+	ctrl->subsys = subsys;
+	ctrl->port = admin->port;
+	ctrl->limits = admin->limits;
+	ctrl->cntlid = id;
+	ctrl->qid_max = subsys->qid_max;
+	ctrl->hostid = data->hostid;
+	strscpy(ctrl->hostnqn, data->hostnqn);
+	strscpy(ctrl->subsysnqn, data->subsysnqn);
+	ctrl->kato_ms = !kato_ms && subsys->discovery ? DISCOVERY_KATO_MS : kato_ms;
+	ctrl->last_active = jiffies;
+	ctrl->temperature_limits[0] = U16_MAX;
+	ctrl->queues[0] = admin;
+	ctrl->nr_queues = 1;
+	return ctrl;
+}
+
+u16 nvf_ctrl_add_queue(struct nvf_ctrl *ctrl, struct nvf_queue *queue, u16 qid)
+{
+	lockdep_assert_held(&nvf_config_lock);
+	guard(spinlock)(&ctrl->lock);
+	/* The controller may have ended while the host set it up. It should try again. */
+	if (!ctrl->queues[0] || !nvf_ctrl_ready(ctrl) || ctrl->csts & NVME_CSTS_SHST_MASK)
+		return NVME_SC_CMD_SEQ_ERROR;
+	if (ctrl->queues[qid])
+		return NVME_SC_CMD_SEQ_ERROR | NVME_STATUS_DNR;
+	ctrl->queues[qid] = queue;
+	ctrl->nr_queues++;
+	nvf_ctrl_note_activity(ctrl);
+	return NVME_SC_SUCCESS;
+}
+
+/* One of its queues is being freed. */
+void nvf_ctrl_put(struct nvf_ctrl *ctrl)
+{
+	scoped_guard(mutex, &nvf_config_lock) {
+		if (--ctrl->nr_queues)
+			return;
+		xa_erase(&ctrl->subsys->ctrls, ctrl->cntlid);
+	}
+	nvf_subsys_put(ctrl->subsys);
+	kfree(ctrl);
+}
+
+static void ctrl_stop_io(struct nvf_ctrl *ctrl)
+{
+	lockdep_assert_held(&ctrl->lock);
+	/* All fences first: the host may fail over as soon as it sees one queue close. */
+	for (int qid = 1; qid <= ctrl->qid_max; qid++)
+		if (ctrl->queues[qid])
+			nvf_fence_raise(ctrl, ctrl->queues[qid]);
+	for (int qid = 1; qid <= ctrl->qid_max; qid++) {
+		if (ctrl->queues[qid])
+			blkfast_source_stop(&ctrl->queues[qid]->source);
+		ctrl->queues[qid] = NULL;
+	}
+}
+
+static void ctrl_end(struct nvf_ctrl *ctrl, const char *reason)
+{
+	lockdep_assert_held(&ctrl->lock);
+	if (!ctrl->queues[0])
+		return;
+	ctrl->reason = reason;
+	ctrl_stop_io(ctrl);
+	blkfast_source_stop(&ctrl->queues[0]->source);
+	ctrl->queues[0] = NULL;
+}
+
+/* End the subsystem's controllers on @port, or on all ports if that is NULL. */
+void nvf_subsys_end_ctrls(struct nvf_subsys *subsys, struct nvf_port *port, const char *reason)
+{
+	struct nvf_ctrl *ctrl;
+	unsigned long id;
+
+	lockdep_assert_held(&nvf_config_lock);
+	xa_for_each(&subsys->ctrls, id, ctrl) {
+		guard(spinlock)(&ctrl->lock);
+		if (!port || ctrl->port == port)
+			ctrl_end(ctrl, reason);
+	}
+}
+
+static void ctrl_fail(struct nvf_ctrl *ctrl)
+{
+	ctrl_stop_io(ctrl);
+	WRITE_ONCE(ctrl->csts, ctrl->csts | NVME_CSTS_CFS);
+	ctrl->failed_at = jiffies;
+	blkfast_source_timer(&ctrl->queues[0]->source, jiffies + ADMIN_GRACE);
+}
+
+/* On the poller of a queue that is closing. Afterwards the controller never touches it. */
+void nvf_ctrl_lose_queue(struct nvf_queue *queue)
+{
+	struct nvf_ctrl *ctrl = queue->ctrl;
+
+	guard(spinlock)(&ctrl->lock);
+	if (ctrl->queues[queue->qid] != queue)
+		return;
+	if (queue->qid && queue->hung_up)
+		ctrl_fail(ctrl);
+	else
+		ctrl_end(ctrl, queue->reason ?: "the port was closed");
+}
+
+/* Only what CAP offers: the NVM command set, 4 KiB pages, round robin. */
+static bool cc_valid(const struct nvf_ctrl *ctrl, u32 cc)
+{
+	if (cc & GENMASK(NVME_CC_SHN_SHIFT - 1, NVME_CC_CSS_SHIFT))
+		return false;
+	return ctrl->subsys->discovery ||
+	       (cc & GENMASK(NVME_CC_IOCQES_SHIFT + 3, NVME_CC_IOSQES_SHIFT)) ==
+	       (SQES_SHIFT << NVME_CC_IOSQES_SHIFT | CQES_SHIFT << NVME_CC_IOCQES_SHIFT);
+}
+
+/* The host writes the CC property. */
+void nvf_ctrl_configure(struct nvf_ctrl *ctrl, u32 cc)
+{
+	u32 was;
+
+	guard(spinlock)(&ctrl->lock);
+	if (!ctrl->queues[0])
+		return;
+	was = ctrl->cc;
+	ctrl->cc = cc;
+	if (cc & NVME_CC_ENABLE && !(was & NVME_CC_ENABLE)) {
+		if (cc_valid(ctrl, cc))
+			WRITE_ONCE(ctrl->csts, NVME_CSTS_RDY);
+		else
+			ctrl_fail(ctrl);
+	} else if (was & NVME_CC_ENABLE && !(cc & NVME_CC_ENABLE)) {
+		ctrl_stop_io(ctrl);
+		ctrl->aen_enabled = 0;
+		ctrl->aen_pending = 0;
+		ctrl->aen_masked = 0;
+		WRITE_ONCE(ctrl->csts, 0);
+	}
+	if (cc & NVME_CC_SHN_MASK) {
+		ctrl_stop_io(ctrl);
+		WRITE_ONCE(ctrl->csts, (ctrl->csts & ~NVME_CSTS_CFS) | NVME_CSTS_SHST_CMPLT);
+	}
+}
+
+/* On the admin queue's poller: end the controller if its time is up, or set the timer. */
+void nvf_ctrl_check_deadline(struct nvf_ctrl *ctrl)
+{
+	const char *reason = "the keep-alive timer expired";
+	unsigned long deadline;
+
+	guard(spinlock)(&ctrl->lock);
+	if (!ctrl->queues[0])
+		return;
+	if (ctrl->csts & NVME_CSTS_CFS) {
+		reason = "the host lost an I/O queue or misconfigured the controller";
+		deadline = ctrl->failed_at + ADMIN_GRACE;
+	} else if (ctrl->kato_ms) {
+		deadline = READ_ONCE(ctrl->last_active) + NVF_ACTIVITY_GRAIN +
+			   msecs_to_jiffies(min_t(u32, ctrl->kato_ms, INT_MAX));
+	} else {
+		return;
+	}
+	if (time_before(jiffies, deadline))
+		blkfast_source_timer(&ctrl->queues[0]->source, deadline);
+	else
+		ctrl_end(ctrl, reason);
+}
+
+void nvf_ctrl_set_kato(struct nvf_ctrl *ctrl, u32 kato_ms)
+{
+	scoped_guard(spinlock, &ctrl->lock)
+		ctrl->kato_ms = kato_ms;
+	nvf_ctrl_check_deadline(ctrl);
+}

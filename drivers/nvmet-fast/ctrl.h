@@ -1,0 +1,73 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef _NVF_CTRL_H
+#define _NVF_CTRL_H
+
+#include "config.h"
+
+/* Activity is recorded this coarsely, to keep writes off a cache line that queues share. */
+#define NVF_ACTIVITY_GRAIN	(HZ / 2)
+
+/* The features that are only stored, by identifier. */
+#define NVF_STORED_FEATURES	(NVME_FEAT_WRITE_ATOMIC + 1)
+
+#define NVF_ERROR_LOG_ENTRIES	16
+
+struct nvf_ctrl {
+	/* Fixed. */
+	struct nvf_subsys *subsys;
+	struct nvf_port *port;		/* pinned by our queues */
+	struct nvf_limits limits;
+	u16 cntlid;
+	u16 qid_max;
+	uuid_t hostid;
+	char hostnqn[NVMF_NQN_SIZE + 1];
+	char subsysnqn[NVMF_NQN_SIZE + 1];	/* as the host asked for it */
+
+	unsigned long last_active;
+
+	/* Under nvf_config_lock. */
+	unsigned int nr_queues;		/* it is freed with the last */
+	DECLARE_BITMAP(changed_nsids, NVF_MAX_NSID + 1);
+
+	/* Only the admin queue's poller uses these. */
+	u32 features[NVF_STORED_FEATURES];
+	u16 temperature_limits[2];
+
+	spinlock_t lock;		/* covers the rest */
+	u32 cc;
+	u32 csts;
+	u32 kato_ms;
+	u32 aen_enabled;
+	unsigned long aen_pending;	/* by NVME_AEN_BIT_* */
+	unsigned long aen_masked;	/* reported, and its log not yet read */
+	unsigned long failed_at;	/* when NVME_CSTS_CFS was set */
+	const char *reason;		/* why it ended */
+	u64 nr_errors;
+	struct nvme_error_slot errors[NVF_ERROR_LOG_ENTRIES];	/* by error count */
+	/* A queue leaves when it is stopped. Without queue 0, the controller has ended. */
+	struct nvf_queue *queues[NVF_MAX_QID + 1];
+};
+
+/* ctrl.c */
+struct nvf_ctrl *nvf_ctrl_create(struct nvf_subsys *subsys, struct nvf_queue *admin,
+				 const struct nvmf_connect_data *data, u32 kato_ms);
+u16 nvf_ctrl_add_queue(struct nvf_ctrl *ctrl, struct nvf_queue *queue, u16 qid);
+void nvf_ctrl_lose_queue(struct nvf_queue *queue);
+void nvf_ctrl_put(struct nvf_ctrl *ctrl);
+void nvf_subsys_end_ctrls(struct nvf_subsys *subsys, struct nvf_port *port, const char *reason);
+void nvf_ctrl_configure(struct nvf_ctrl *ctrl, u32 cc);
+void nvf_ctrl_set_kato(struct nvf_ctrl *ctrl, u32 kato_ms);
+void nvf_ctrl_check_deadline(struct nvf_ctrl *ctrl);
+
+static inline bool nvf_ctrl_ready(const struct nvf_ctrl *ctrl)
+{
+	return (READ_ONCE(ctrl->csts) & (NVME_CSTS_RDY | NVME_CSTS_CFS)) == NVME_CSTS_RDY;
+}
+
+static inline void nvf_ctrl_note_activity(struct nvf_ctrl *ctrl)
+{
+	if (time_after(jiffies, READ_ONCE(ctrl->last_active) + NVF_ACTIVITY_GRAIN))
+		WRITE_ONCE(ctrl->last_active, jiffies);
+}
+
+#endif

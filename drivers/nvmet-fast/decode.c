@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Deciding whether a command may run. Everything in it is the host's to choose. */
+#include <kunit/visibility.h>
+
+#include "command.h"
+#include "ctrl.h"
+
+#define OUT_OF_SEQUENCE	(NVME_SC_CMD_SEQ_ERROR | NVME_STATUS_DNR)
+
+static u16 find_op(struct nvf_req *req)
+{
+	const struct nvf_queue *queue = req->queue;
+	u8 opcode = req->cmd.common.opcode;
+
+	if (unlikely(opcode == nvme_fabrics_command)) {
+		u8 type = req->cmd.fabrics.fctype;
+
+		/* Connect comes first, and once. */
+		if (queue->live == (type == nvme_fabrics_type_connect))
+			return OUT_OF_SEQUENCE;
+		req->op = queue->qid ? NULL : nvf_op_find(nvf_fabrics_ops, NVF_NR_FABRICS_OPS, type);
+	} else if (likely(queue->live && queue->qid)) {
+		req->op = nvf_op_find(nvf_io_ops, NVF_NR_IO_OPS, opcode);
+	} else if (queue->live && nvf_ctrl_ready(queue->ctrl)) {
+		req->op = nvf_admin_op(queue->subsys, opcode);
+	} else {
+		return OUT_OF_SEQUENCE;
+	}
+	return req->op ? NVME_SC_SUCCESS : NVME_SC_INVALID_OPCODE | NVME_STATUS_DNR;
+}
+
+static u16 get_ns(struct nvf_req *req)
+{
+	struct nvf_subsys *subsys = req->queue->subsys;
+	u32 nsid = le32_to_cpu(req->cmd.common.nsid);
+	struct nvf_ns *ns;
+
+	rcu_read_lock();
+	ns = xa_load(&subsys->namespaces, nsid);
+	if (likely(ns && percpu_ref_tryget_live_rcu(&ns->ref)))
+		req->ns = ns;
+	rcu_read_unlock();
+	if (unlikely(!req->ns)) {
+		/* Disabled here, it may still be served elsewhere: let a multipath host try. */
+		if (nsid <= NVF_MAX_NSID && test_bit(nsid, subsys->nsids_in_use))
+			return NVME_SC_INTERNAL_PATH_ERROR;
+		return NVF_INVALID_NS;
+	}
+
+	switch (READ_ONCE(req->queue->port->ana_state[READ_ONCE(ns->ana_group)])) {
+	case NVME_ANA_OPTIMIZED:
+	case NVME_ANA_NONOPTIMIZED:
+		break;
+	case NVME_ANA_PERSISTENT_LOSS:
+		return NVME_SC_ANA_PERSISTENT_LOSS;
+	case NVME_ANA_CHANGE:
+		return NVME_SC_ANA_TRANSITION;
+	default:
+		return NVME_SC_ANA_INACCESSIBLE;
+	}
+	if (unlikely(READ_ONCE(ns->volume->read_only)) && req->op->flags & NVF_OP_WRITES)
+		return NVME_SC_NS_WRITE_PROTECTED | NVME_STATUS_DNR;
+	return NVME_SC_SUCCESS;
+}
+
+/* Sets req->op and, even on failure, perhaps req->ns. Returns a status. */
+u16 nvf_req_decode(struct nvf_req *req)
+{
+	const struct nvf_op *op;
+	u64 needed;
+	u16 status;
+
+	/* Fabrics always uses SGLs, and we have no fused commands. */
+	if (unlikely((req->cmd.common.flags & (NVME_CMD_SGL_ALL | NVME_CMD_FUSE_FIRST |
+					       NVME_CMD_FUSE_SECOND)) != NVME_CMD_SGL_METABUF))
+		return NVF_INVALID_FIELD;
+	status = find_op(req);
+	if (unlikely(status))
+		return status;
+	op = req->op;
+	if (op->flags & NVF_OP_NAMESPACE) {
+		status = get_ns(req);
+		if (unlikely(status))
+			return status;
+	}
+	needed = op->length ? op->length(req) : 0;
+	if (unlikely(needed > req->queue->limits.max_transfer))
+		return NVF_INVALID_FIELD;
+	if (unlikely(req->len != needed) &&
+	    !(op->flags & NVF_OP_PADDED && req->len > needed && req->len <= SZ_4K))
+		return NVME_SC_SGL_INVALID_DATA | NVME_STATUS_DNR;
+	return op->check ? op->check(req) : NVME_SC_SUCCESS;
+}
+EXPORT_SYMBOL_IF_KUNIT(nvf_req_decode);

@@ -1,0 +1,194 @@
+// SPDX-License-Identifier: GPL-2.0
+/* The NVM command set. It all runs on the poller. */
+#include "command.h"
+
+#define WRITE_ZEROES_DEALLOCATE	BIT(9)
+#define OUT_OF_RANGE		(NVME_SC_LBA_RANGE | NVME_STATUS_DNR)
+
+static u16 error_status(const struct blkfast_request *io, int error)
+{
+	switch (error) {
+	case -ENOSPC:
+	case -EDQUOT:
+		return NVME_SC_CAP_EXCEEDED | NVME_STATUS_DNR;
+	case -ENODATA:
+		return (io->op == BLKFAST_READ ? NVME_SC_READ_ERROR : NVME_SC_WRITE_FAULT) |
+		       NVME_STATUS_DNR;
+	/* These may pass, so the host should try again. */
+	case -ENOMEM:
+	case -EAGAIN:
+		return NVME_SC_INTERNAL;
+	default:
+		return NVME_SC_INTERNAL | NVME_STATUS_DNR;
+	}
+}
+
+static void io_done(struct blkfast_request *io, int error)
+{
+	nvf_req_complete(container_of(io, struct nvf_req, io),
+			 likely(!error) ? NVME_SC_SUCCESS : error_status(io, error));
+}
+
+static inline void submit(struct nvf_req *req, enum blkfast_op op, u64 block, u64 count, u8 flags,
+			  void (*done)(struct blkfast_request *io, int error))
+{
+	struct blkfast_volume *vol = req->ns->volume;
+	struct blkfast_request *io = &req->io;
+
+	io->source = &req->queue->source;
+	io->volume = vol;
+	io->buf = req->buf;
+	io->offset = block << vol->block_shift;
+	io->len = count << vol->block_shift;
+	io->op = op;
+	io->flags = flags;
+	io->done = done;
+	blkfast_submit(io);
+}
+
+static bool in_volume(const struct nvf_req *req, u64 block, u64 count)
+{
+	u64 size = blkfast_volume_blocks(req->ns->volume);
+
+	return block <= size && count <= size - block;
+}
+
+/* Read, Write and Write Zeroes keep these fields in the same places. */
+static u64 rw_block(const struct nvf_req *req)
+{
+	return le64_to_cpu(req->cmd.rw.slba);
+}
+
+static u32 rw_count(const struct nvf_req *req)
+{
+	return le16_to_cpu(req->cmd.rw.length) + 1;
+}
+
+static u8 rw_flags(const struct nvf_req *req)
+{
+	return le16_to_cpu(req->cmd.rw.control) & NVME_RW_FUA ? BLKFAST_FUA : 0;
+}
+
+static u64 rw_length(const struct nvf_req *req)
+{
+	return (u64)rw_count(req) << req->ns->volume->block_shift;
+}
+
+static u16 rw_check(const struct nvf_req *req)
+{
+	return likely(in_volume(req, rw_block(req), rw_count(req))) ? NVME_SC_SUCCESS : OUT_OF_RANGE;
+}
+
+static void read_after_flush(struct blkfast_request *io, int error)
+{
+	struct nvf_req *req = container_of(io, struct nvf_req, io);
+
+	if (error)
+		io_done(io, error);
+	else
+		submit(req, BLKFAST_READ, rw_block(req), rw_count(req), 0, io_done);
+}
+
+static void execute_read(struct nvf_req *req)
+{
+	/* FUA on a read: what it returns must be durable. */
+	if (unlikely(rw_flags(req)))
+		submit(req, BLKFAST_FLUSH, 0, 0, 0, read_after_flush);
+	else
+		submit(req, BLKFAST_READ, rw_block(req), rw_count(req), 0, io_done);
+}
+
+static void execute_write(struct nvf_req *req)
+{
+	submit(req, BLKFAST_WRITE, rw_block(req), rw_count(req), rw_flags(req), io_done);
+}
+
+static void execute_write_zeroes(struct nvf_req *req)
+{
+	u8 flags = rw_flags(req);
+
+	if (le16_to_cpu(req->cmd.rw.control) & WRITE_ZEROES_DEALLOCATE)
+		flags |= BLKFAST_UNMAP;
+	submit(req, BLKFAST_ZERO, rw_block(req), rw_count(req), flags, io_done);
+}
+
+static void execute_flush(struct nvf_req *req)
+{
+	submit(req, BLKFAST_FLUSH, 0, 0, 0, io_done);
+}
+
+static unsigned int dsm_count(const struct nvf_req *req)
+{
+	return (le32_to_cpu(req->cmd.dsm.nr) & U8_MAX) + 1;
+}
+
+static u64 dsm_length(const struct nvf_req *req)
+{
+	return dsm_count(req) * sizeof(struct nvme_dsm_range);
+}
+
+static void discard_next(struct blkfast_request *io, int error)
+{
+	struct nvf_req *req = container_of(io, struct nvf_req, io);
+	const struct nvme_dsm_range *ranges = blkfast_buf_head(req->buf);
+
+	while (!error && req->next_range < dsm_count(req)) {
+		const struct nvme_dsm_range *range = &ranges[req->next_range++];
+
+		if (range->nlb) {
+			submit(req, BLKFAST_DISCARD, le64_to_cpu(range->slba),
+			       le32_to_cpu(range->nlb), 0, discard_next);
+			return;
+		}
+	}
+	io_done(io, error);
+}
+
+static void execute_dsm(struct nvf_req *req)
+{
+	const struct nvme_dsm_range *ranges = blkfast_buf_head(req->buf);
+
+	/* The other attributes are hints that no backend takes. */
+	if (!(le32_to_cpu(req->cmd.dsm.attributes) & NVME_DSMGMT_AD)) {
+		nvf_req_complete(req, NVME_SC_SUCCESS);
+		return;
+	}
+	/* One bad range and none is discarded. */
+	for (unsigned int i = 0; i < dsm_count(req); i++) {
+		if (!in_volume(req, le64_to_cpu(ranges[i].slba), le32_to_cpu(ranges[i].nlb))) {
+			nvf_req_complete(req, OUT_OF_RANGE);
+			return;
+		}
+	}
+	req->next_range = 0;
+	discard_next(&req->io, 0);
+}
+
+const struct nvf_op nvf_io_ops[NVF_NR_IO_OPS] = {
+	[nvme_cmd_flush] = {
+		.execute	= execute_flush,
+		.flags		= NVF_OP_NAMESPACE,
+	},
+	[nvme_cmd_write] = {
+		.length		= rw_length,
+		.check		= rw_check,
+		.execute	= execute_write,
+		.flags		= NVF_OP_NAMESPACE | NVF_OP_WRITES,
+	},
+	[nvme_cmd_read] = {
+		.length		= rw_length,
+		.check		= rw_check,
+		.execute	= execute_read,
+		.flags		= NVF_OP_NAMESPACE,
+	},
+	[nvme_cmd_write_zeroes] = {
+		.check		= rw_check,
+		.execute	= execute_write_zeroes,
+		.flags		= NVF_OP_NAMESPACE | NVF_OP_WRITES,
+	},
+	[nvme_cmd_dsm] = {
+		.length		= dsm_length,
+		.execute	= execute_dsm,
+		.flags		= NVF_OP_NAMESPACE | NVF_OP_WRITES | NVF_OP_PADDED,
+	},
+};

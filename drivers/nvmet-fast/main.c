@@ -1,0 +1,45 @@
+// SPDX-License-Identifier: GPL-2.0
+#include <linux/module.h>
+
+#include "configfs/configfs.h"
+#include "fence.h"
+
+static bool takeover;
+module_param(takeover, bool, 0444);
+MODULE_PARM_DESC(takeover, "Register in configfs as nvmet, in place of the stock target");
+
+struct workqueue_struct *nvf_wq;
+DECLARE_WAIT_QUEUE_HEAD(nvf_queue_freed);
+
+static int __init nvf_init(void)
+{
+	int ret;
+
+	nvf_wq = alloc_workqueue("nvmet-fast", WQ_UNBOUND, 0);
+	if (!nvf_wq)
+		return -ENOMEM;
+	nvf_fence_init();
+	nvf_subsys_init(&nvf_discovery, NVME_DISC_SUBSYS_NAME);
+	ret = nvf_configfs_init(takeover ? "nvmet" : "nvmet-fast");
+	if (ret == -EEXIST) {
+		pr_err("cannot take over: the stock nvmet module is loaded\n");
+		/* modprobe takes -EEXIST to mean that we are loaded already, and succeeds. */
+		ret = -EBUSY;
+	}
+	if (ret)
+		destroy_workqueue(nvf_wq);
+	return ret;
+}
+module_init(nvf_init);
+
+static void __exit nvf_exit(void)
+{
+	nvf_configfs_exit();
+	destroy_workqueue(nvf_wq);
+	/* A namespace's last reference may have gone in an RCU callback that is still in our code. */
+	rcu_barrier();
+}
+module_exit(nvf_exit);
+
+MODULE_DESCRIPTION("Polled NVMe over Fabrics target");
+MODULE_LICENSE("GPL");

@@ -1,0 +1,148 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Transports, and the ports that listen through them. */
+#include <linux/kmod.h>
+#include <linux/slab.h>
+
+#include "aen.h"
+#include "ctrl.h"
+
+#define DEFAULT_INLINE_SIZE	SZ_16K
+#define MAX_INLINE_SIZE		SZ_64K
+#define MIN_DEPTH		16
+#define MDTS_UNIT_SHIFT		12
+
+static const struct nvf_transport *transports[NVMF_TRTYPE_TCP + 1];
+
+int nvf_transport_register(const struct nvf_transport *transport)
+{
+	guard(mutex)(&nvf_config_lock);
+	if (transport->trtype >= ARRAY_SIZE(transports) || transports[transport->trtype])
+		return -EINVAL;
+	transports[transport->trtype] = transport;
+	return 0;
+}
+EXPORT_SYMBOL_GPL(nvf_transport_register);
+
+void nvf_transport_unregister(const struct nvf_transport *transport)
+{
+	guard(mutex)(&nvf_config_lock);
+	transports[transport->trtype] = NULL;
+}
+EXPORT_SYMBOL_GPL(nvf_transport_unregister);
+
+static struct nvf_limits resolve_limits(const struct nvf_port *port)
+{
+	struct nvf_limits limits = { DEFAULT_INLINE_SIZE, BLKFAST_BUF_MAX, NVF_MAX_DEPTH };
+
+	/* Capsule sizes are advertised in units of 16 bytes. */
+	if (port->inline_data_size >= 0)
+		limits.inline_size = round_down(min(port->inline_data_size, MAX_INLINE_SIZE), 16);
+	if (port->mdts > 0 && port->mdts < BLKFAST_BUF_MAX_SHIFT - MDTS_UNIT_SHIFT)
+		limits.max_transfer = BIT(port->mdts + MDTS_UNIT_SHIFT);
+	if (port->max_queue_size >= 0)
+		limits.max_depth = clamp(port->max_queue_size, MIN_DEPTH, NVF_MAX_DEPTH);
+	return limits;
+}
+
+static int port_listen(struct nvf_port *port)
+{
+	const struct nvf_address *address = &port->endpoint.address;
+	struct config_item *item = nvf_port_item(port);
+	const struct nvf_transport *transport = NULL;
+	const char *why = "out of memory";
+	void *listener;
+
+	if (address->trtype == NVF_UNSET)
+		return blkfast_refuse(item, -EINVAL, "addr_trtype is not set");
+	if (address->tls || address->treq == NVMF_TREQ_REQUIRED)
+		return blkfast_refuse(item, -EOPNOTSUPP,
+				      "it asks for a secure channel, and TLS is not supported");
+	if (address->trtype < ARRAY_SIZE(transports))
+		transport = transports[address->trtype];
+	if (!transport || !try_module_get(transport->owner))
+		return blkfast_refuse(item, -EINVAL, "no module provides its addr_trtype");
+
+	/* Queues read these as soon as the listener exists. */
+	port->transport = transport;
+	port->limits = resolve_limits(port);
+	listener = transport->listen(port, address, &why);
+	if (IS_ERR(listener)) {
+		module_put(transport->owner);
+		return blkfast_refuse(item, PTR_ERR(listener), "%s", why);
+	}
+	port->listener = listener;
+	port->endpoint.enabled = true;
+	return 0;
+}
+
+static void port_unlisten(struct nvf_port *port)
+{
+	struct nvf_queue *queue;
+
+	port->transport->unlisten(port->listener);
+	port->endpoint.enabled = false;
+	nvf_subsys_end_ctrls(&nvf_discovery, port, "the port was closed");
+	scoped_guard(spinlock, &port->queues_lock)
+		list_for_each_entry(queue, &port->queues, port_node)
+			blkfast_source_stop(&queue->source);
+	module_put(port->transport->owner);
+}
+
+struct nvf_link *nvf_port_find_link(const struct nvf_port *port, const struct nvf_subsys *subsys)
+{
+	struct nvf_link *link;
+
+	lockdep_assert_held(&nvf_config_lock);
+	list_for_each_entry(link, &subsys->links, subsys_node)
+		if (link->port == port)
+			return link;
+	return NULL;
+}
+
+int nvf_port_link(struct nvf_port *port, struct nvf_subsys *subsys)
+{
+	struct nvf_link *link __free(kfree) = kzalloc(sizeof(*link), GFP_KERNEL);
+	u8 trtype = READ_ONCE(port->endpoint.address.trtype);
+	int ret;
+
+	if (!link)
+		return -ENOMEM;
+	/* Outside the lock, which the module needs in order to register. */
+	if (trtype < ARRAY_SIZE(transports) && !READ_ONCE(transports[trtype]))
+		request_module("nvmet-fast-transport-%u", trtype);
+
+	guard(mutex)(&nvf_config_lock);
+	if (nvf_port_find_link(port, subsys))
+		return blkfast_refuse(nvf_port_item(port), -EEXIST, "it already serves %s",
+				      subsys->nqn);
+	if (list_empty(&port->links)) {
+		ret = port_listen(port);
+		if (ret)
+			return ret;
+	}
+	link->port = port;
+	link->subsys = subsys;
+	list_add_tail(&link->port_node, &port->links);
+	list_add_tail(&no_free_ptr(link)->subsys_node, &subsys->links);
+	nvf_aen_discovery_changed(port);
+	return 0;
+}
+
+void nvf_port_unlink(struct nvf_port *port, struct nvf_subsys *subsys)
+{
+	scoped_guard(mutex, &nvf_config_lock) {
+		struct nvf_link *link = nvf_port_find_link(port, subsys);
+
+		list_del(&link->port_node);
+		list_del(&link->subsys_node);
+		kfree(link);
+		nvf_subsys_end_ctrls(subsys, port, "the subsystem was taken off the port");
+		nvf_aen_discovery_changed(port);
+		if (!list_empty(&port->links))
+			return;
+		port_unlisten(port);
+	}
+	/* Queues pin the transport's module, and the caller may want to unload it next. */
+	wait_event_killable_timeout(nvf_queue_freed, !atomic_read(&port->nr_queues),
+				    NVF_REMOVAL_PATIENCE);
+}

@@ -1,0 +1,345 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * A queue's life, as a source of its poller.
+ *
+ * It ends in stages. Anyone may stop it. Its poller then closes it: the
+ * controller lets go, the transport cuts the connection, and requests that are
+ * not executing are dropped. When the rest have come back it has drained, and a
+ * worker detaches and frees it.
+ */
+#include <linux/slab.h>
+
+#include "aen.h"
+#include "command.h"
+#include "ctrl.h"
+#include "fence.h"
+
+#define CONNECT_PATIENCE	(30 * HZ)
+#define MAX_UNADMITTED		4096	/* for each port */
+#define RETRY_DELAY		msecs_to_jiffies(10)
+#define TICK			HZ
+
+static struct nvf_queue *to_queue(struct blkfast_source *src)
+{
+	return container_of(src, struct nvf_queue, source);
+}
+
+/* On the poller. @reason must outlast the queue. */
+void nvf_queue_stop(struct nvf_queue *queue, const char *reason)
+{
+	blkfast_assert_on_poller(&queue->source);
+	if (!blkfast_source_stopping(&queue->source))
+		queue->reason = reason;
+	blkfast_source_stop(&queue->source);
+}
+EXPORT_SYMBOL_GPL(nvf_queue_stop);
+
+void nvf_queue_hang_up(struct nvf_queue *queue)
+{
+	if (blkfast_source_stopping(&queue->source))
+		return;
+	queue->hung_up = true;
+	nvf_queue_stop(queue, "the host closed the connection");
+}
+EXPORT_SYMBOL_GPL(nvf_queue_hang_up);
+
+/* Something is short that gives no sign when it is back: look again soon. */
+void nvf_queue_retry(struct nvf_queue *queue)
+{
+	queue->waiting = true;
+	blkfast_source_timer(&queue->source, jiffies + RETRY_DELAY);
+}
+EXPORT_SYMBOL_GPL(nvf_queue_retry);
+
+void nvf_queue_start_ticking(struct nvf_queue *queue)
+{
+	if (queue->ticking)
+		return;
+	queue->ticking = true;
+	queue->next_tick = jiffies + TICK;
+	blkfast_source_timer(&queue->source, queue->next_tick);
+}
+
+/* Runs only while the queue has buffers to give back. */
+static void queue_tick(struct nvf_queue *queue)
+{
+	struct nvf_req *borrower = queue->reserve_user;
+
+	blkfast_cache_trim(&queue->cache);
+	/* A borrower with a namespace is waiting for the disk, not for the host. */
+	if (borrower && !borrower->ns && time_after(jiffies, queue->reserve_deadline))
+		nvf_queue_stop(queue, "the host was too slow with the buffer of last resort");
+	queue->ticking = false;
+	if (queue->cache.cached_bytes || borrower)
+		nvf_queue_start_ticking(queue);
+}
+
+static void queue_timeout(struct blkfast_source *src)
+{
+	struct nvf_queue *queue = to_queue(src);
+
+	if (queue->ticking && time_before(jiffies, queue->next_tick))
+		blkfast_source_timer(src, queue->next_tick);
+	else if (queue->ticking)
+		queue_tick(queue);
+
+	if (queue->live) {
+		if (!queue->qid)
+			nvf_ctrl_check_deadline(queue->ctrl);
+	} else if (time_before(jiffies, queue->connect_deadline)) {
+		blkfast_source_timer(src, queue->connect_deadline);
+	} else {
+		nvf_queue_stop(queue, "no successful Connect came in time");
+	}
+}
+
+void nvf_queue_release_all(struct list_head *requests)
+{
+	struct nvf_req *req;
+
+	while ((req = list_first_entry_or_null(requests, struct nvf_req, node))) {
+		list_del(&req->node);
+		nvf_req_release(req);
+	}
+}
+EXPORT_SYMBOL_GPL(nvf_queue_release_all);
+
+/* Call when a stopped queue has one request fewer. */
+void nvf_queue_drain(struct nvf_queue *queue)
+{
+	if (!queue->closed || queue->drained)
+		return;
+	if (queue->live)
+		nvf_fence_update(queue);
+	if (!queue->nr_busy) {
+		queue->drained = true;
+		queue_work(nvf_wq, &queue->free_work);
+	}
+}
+
+static void queue_close(struct nvf_queue *queue)
+{
+	WRITE_ONCE(queue->closed, true);
+	/* This raises the fences, which must be up before the host can notice. */
+	if (queue->live)
+		nvf_ctrl_lose_queue(queue);
+	queue->transport->close(queue);
+	nvf_queue_release_all(&queue->received);
+	nvf_queue_release_all(&queue->parked);
+	nvf_queue_release_all(&queue->event_requests);
+	nvf_queue_drain(queue);
+}
+
+static void queue_receive(struct blkfast_source *src)
+{
+	struct nvf_queue *queue = to_queue(src);
+	struct nvf_req *req;
+
+	if (unlikely(queue->closed))
+		return;
+	queue->now = blkfast_now(src);
+	queue->waiting = false;
+	if (likely(!blkfast_source_stopping(src)))
+		queue->transport->receive(queue);
+	if (unlikely(blkfast_source_stopping(src))) {
+		queue_close(queue);
+		return;
+	}
+	if (likely(queue->live) && !list_empty(&queue->received))
+		nvf_ctrl_note_activity(queue->ctrl);
+
+	list_splice_init(&queue->parked, &queue->received);
+	while ((req = list_first_entry_or_null(&queue->received, struct nvf_req, node))) {
+		list_del(&req->node);
+		nvf_req_start(req);
+	}
+	if (!list_empty(&queue->event_requests))
+		nvf_aen_deliver(queue);
+}
+
+static void queue_respond(struct blkfast_source *src)
+{
+	struct nvf_queue *queue = to_queue(src);
+
+	if (likely(!queue->closed))
+		queue->transport->send(queue);
+}
+
+static void queue_describe(struct blkfast_source *src, struct blkfast_source_info *info)
+{
+	struct nvf_queue *queue = to_queue(src);
+	/* Pairs with nvf_queue_admit(). */
+	bool live = smp_load_acquire(&queue->live);
+
+	info->transport = queue->transport->name;
+	info->address = queue->peer;
+	info->port = queue->port->endpoint.portid;
+	info->buffer_bytes = data_race(queue->cache.cached_bytes + queue->cache.lent_bytes);
+	info->state = live ? BLKFAST_CONNECTION_LIVE : BLKFAST_CONNECTION_CONNECTING;
+	if (READ_ONCE(queue->closed))
+		info->state = BLKFAST_CONNECTION_DRAINING;
+	if (!live)
+		return;
+
+	info->host = queue->ctrl->hostnqn;
+	info->target = queue->ctrl->subsysnqn;
+	info->controller = queue->ctrl->cntlid;
+	info->queue = queue->qid;
+	info->depth = queue->depth;
+	info->buffer_bytes += blkfast_buf_size(queue->spare);
+	for (unsigned int tag = 0; tag < queue->depth; tag++) {
+		u64 started = READ_ONCE(__nvf_queue_req(queue, tag)->started);
+
+		info->in_flight += !!started;
+		info->oldest = min_not_zero(info->oldest, started);
+	}
+}
+
+static const struct blkfast_source_ops queue_source_ops = {
+	.receive	= queue_receive,
+	.respond	= queue_respond,
+	.timeout	= queue_timeout,
+	.describe	= queue_describe,
+};
+
+static void slot_init(struct nvf_queue *queue, unsigned int tag)
+{
+	struct nvf_req *req = __nvf_queue_req(queue, tag);
+
+	req->queue = queue;
+	req->tag = tag;
+	list_add_tail(&req->node, &queue->free);
+}
+
+/* For Connect's worker: everything that an admitted queue always has. */
+int nvf_queue_alloc_slots(struct nvf_queue *queue, u16 depth)
+{
+	queue->slots = kvcalloc(depth - 1, queue->transport->req_size, GFP_KERNEL);
+	queue->spare = blkfast_buf_alloc(max_t(u32, queue->limits.inline_size, NVF_MIN_IN_CAPSULE),
+					 GFP_KERNEL);
+	return queue->slots && queue->spare ? 0 : -ENOMEM;
+}
+
+void nvf_queue_free_slots(struct nvf_queue *queue)
+{
+	kvfree(queue->slots);
+	blkfast_buf_free(queue->spare);
+	queue->slots = NULL;
+	queue->spare = NULL;
+}
+
+/* On the poller, when Connect has succeeded. */
+void nvf_queue_admit(struct nvf_queue *queue)
+{
+	for (unsigned int tag = 1; tag < queue->depth; tag++)
+		slot_init(queue, tag);
+	/* Pairs with queue_describe(). */
+	smp_store_release(&queue->live, true);
+	atomic_dec(&queue->port->nr_unadmitted);
+	if (queue->closed)
+		nvf_ctrl_lose_queue(queue);
+	else if (!queue->qid)
+		nvf_ctrl_check_deadline(queue->ctrl);
+}
+
+static void queue_report_end(struct nvf_queue *queue)
+{
+	struct nvf_ctrl *ctrl = queue->ctrl;
+
+	if (ctrl && !queue->qid)
+		nvf_queue_event(queue, BLKFAST_EVENT_DISCONNECT, ctrl->subsysnqn, ctrl->hostnqn,
+				ctrl->reason);
+	else if (!ctrl && queue->reason && !queue->hung_up)
+		nvf_queue_event(queue, BLKFAST_EVENT_REFUSAL, NULL, NULL, queue->reason);
+}
+
+static void queue_free(struct work_struct *work)
+{
+	struct nvf_queue *queue = container_of(work, struct nvf_queue, free_work);
+	const struct nvf_transport *transport = queue->transport;
+	struct nvf_port *port = queue->port;
+
+	/* The port was the last that could wake it. */
+	scoped_guard(spinlock, &port->queues_lock)
+		list_del(&queue->port_node);
+	blkfast_source_detach(&queue->source);
+
+	queue_report_end(queue);
+	if (queue->ctrl)
+		nvf_ctrl_put(queue->ctrl);
+	else
+		atomic_dec(&port->nr_unadmitted);
+	blkfast_cache_destroy(&queue->cache);
+	nvf_queue_free_slots(queue);
+	kfree(queue->first_slot);
+	transport->free(queue);
+
+	/* Unloading the core waits for nvf_wq, so the rest is safe. */
+	module_put(transport->owner);
+	atomic_dec(&port->nr_queues);
+	config_item_put(nvf_port_item(port));
+	wake_up_all(&nvf_queue_freed);
+}
+
+static void queue_open(struct blkfast_msg *msg)
+{
+	struct nvf_queue *queue = container_of(msg, struct nvf_queue, open_msg);
+
+	queue->transport->open(queue);
+	queue->connect_deadline = jiffies + CONNECT_PATIENCE;
+	blkfast_source_timer(&queue->source, queue->connect_deadline);
+	blkfast_source_wake(&queue->source);
+}
+
+/**
+ * nvf_queue_start() - hand a new connection to a poller
+ * @queue: zeroed but for its addresses. On success it is no longer the caller's to touch.
+ * @port: the port whose listener accepted it
+ * @cpu_hint: the CPU on which its packets arrive, or -1
+ *
+ * Return: 0 or a negative errno.
+ */
+int nvf_queue_start(struct nvf_queue *queue, struct nvf_port *port, int cpu_hint)
+{
+	int ret = -EBUSY;
+
+	queue->port = port;
+	queue->transport = port->transport;
+	queue->limits = port->limits;
+	if (atomic_inc_return(&port->nr_unadmitted) > MAX_UNADMITTED) {
+		nvf_queue_event(queue, BLKFAST_EVENT_REFUSAL, NULL, NULL,
+				"too many connections are waiting to be admitted");
+		goto uncount;
+	}
+	ret = -ENOMEM;
+	queue->first_slot = kzalloc(queue->transport->req_size, GFP_KERNEL);
+	if (!queue->first_slot)
+		goto uncount;
+	INIT_LIST_HEAD(&queue->free);
+	INIT_LIST_HEAD(&queue->received);
+	INIT_LIST_HEAD(&queue->parked);
+	INIT_LIST_HEAD(&queue->event_requests);
+	INIT_WORK(&queue->free_work, queue_free);
+	blkfast_cache_init(&queue->cache);
+	slot_init(queue, 0);
+	ret = blkfast_source_attach(&queue->source, &queue_source_ops, cpu_hint);
+	if (ret)
+		goto free_slot;
+
+	__module_get(queue->transport->owner);
+	config_item_get(nvf_port_item(port));
+	atomic_inc(&port->nr_queues);
+	/* The port stops its queues only after ->unlisten, so the message is first. */
+	scoped_guard(spinlock, &port->queues_lock)
+		list_add_tail(&queue->port_node, &port->queues);
+	queue->open_msg.fn = queue_open;
+	blkfast_post(&queue->source, &queue->open_msg);
+	return 0;
+
+free_slot:
+	kfree(queue->first_slot);
+uncount:
+	atomic_dec(&port->nr_unadmitted);
+	return ret;
+}
+EXPORT_SYMBOL_GPL(nvf_queue_start);

@@ -1,0 +1,192 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * A request's way through the core, and the rules for its buffer.
+ *
+ * Short of memory, a request waits instead of failing. Two buffers keep the wait
+ * finite: the queue's spare, for data in a capsule, which the transport cannot
+ * read past; and the poller's reserve, for everything else.
+ */
+#include "command.h"
+#include "ctrl.h"
+#include "fence.h"
+#include "log.h"
+
+#define CREATE_TRACE_POINTS
+#include "trace.h"
+
+/* What a host that stops reading, or withholds data, can make one queue hold. */
+#define QUEUE_MAX_LENT_BYTES	SZ_32M
+#define RESERVE_PATIENCE	(30 * HZ)
+
+/* Get the buffer for data in a capsule. On failure ->receive will be called again. */
+bool nvf_req_capsule_buffer(struct nvf_req *req)
+{
+	struct nvf_queue *queue = req->queue;
+
+	req->buf = blkfast_cache_get(&queue->cache, req->len);
+	if (likely(req->buf))
+		return true;
+	if (queue->live && !queue->spare_lent && blkfast_buf_exclusive(queue->spare)) {
+		queue->spare_lent = true;
+		req->buf = queue->spare;
+		return true;
+	}
+	nvf_queue_retry(queue);
+	return false;
+}
+EXPORT_SYMBOL_GPL(nvf_req_capsule_buffer);
+
+static bool get_buffer(struct nvf_req *req)
+{
+	struct nvf_queue *queue = req->queue;
+
+	if (req->ns && blkfast_volume_is_null(req->ns->volume) && !nvme_is_write(&req->cmd)) {
+		req->buf = blkfast_zeroes;
+		return true;
+	}
+	if (unlikely(queue->cache.lent_bytes >= QUEUE_MAX_LENT_BYTES)) {
+		queue->waiting = true;
+		return false;
+	}
+	req->buf = blkfast_cache_get(&queue->cache, req->len);
+	if (likely(req->buf))
+		return true;
+
+	req->buf = queue->live ? blkfast_reserve_borrow(&queue->source, req->len) : NULL;
+	if (!req->buf) {
+		nvf_queue_retry(queue);
+		return false;
+	}
+	queue->reserve_user = req;
+	queue->reserve_deadline = jiffies + RESERVE_PATIENCE;
+	nvf_queue_start_ticking(queue);
+	return true;
+}
+
+static void put_buffer(struct nvf_req *req)
+{
+	struct nvf_queue *queue = req->queue;
+
+	if (unlikely(req->buf->kind == BLKFAST_BUF_RESERVE)) {
+		queue->reserve_user = NULL;
+		blkfast_reserve_return(&queue->source);
+	} else if (unlikely(queue->spare_lent && req->buf == queue->spare)) {
+		queue->spare_lent = false;
+	} else if (req->buf->kind == BLKFAST_BUF_OWNED) {
+		blkfast_cache_put(&queue->cache, req->buf);
+	}
+	req->buf = NULL;
+}
+
+/* Free the slot. The request must be on no list. */
+void nvf_req_release(struct nvf_req *req)
+{
+	struct nvf_queue *queue = req->queue;
+
+	blkfast_assert_on_poller(&queue->source);
+	if (req->buf)
+		put_buffer(req);
+	WRITE_ONCE(req->started, 0);
+	list_add(&req->node, &queue->free);
+	queue->nr_busy--;
+	if (unlikely(!queue->ticking))
+		nvf_queue_start_ticking(queue);
+	if (unlikely(queue->waiting))
+		blkfast_source_wake(&queue->source);
+}
+EXPORT_SYMBOL_GPL(nvf_req_release);
+
+void nvf_req_complete(struct nvf_req *req, u16 status)
+{
+	struct nvf_queue *queue = req->queue;
+
+	nvf_req_put_ns(req);
+	req->status = status;
+	trace_nvmet_fast_cmd_end(req);
+	if (unlikely(blkfast_source_stopping(&queue->source))) {
+		nvf_req_release(req);
+		nvf_queue_drain(queue);
+		return;
+	}
+	if (unlikely(req == queue->reserve_user))
+		queue->reserve_deadline = jiffies + RESERVE_PATIENCE;
+
+	/* The head moves on completion, so a host that minds it never lacks a slot. */
+	if (++queue->sq_head >= queue->depth)
+		queue->sq_head = 0;
+	req->cqe.sq_head = cpu_to_le16(queue->no_sq_flow ? U16_MAX : queue->sq_head);
+	req->cqe.sq_id = cpu_to_le16(queue->qid);
+	req->cqe.command_id = req->cmd.common.command_id;
+	req->cqe.status = cpu_to_le16(status << 1);
+	if (unlikely(status) && queue->live)
+		nvf_log_error(req);
+	queue->transport->respond(req);
+	blkfast_source_respond(&queue->source);
+}
+
+static void req_worked(struct blkfast_msg *msg)
+{
+	struct nvf_req *req = container_of(msg, struct nvf_req, worked);
+
+	if (!req->queue->live && req->queue->ctrl)
+		nvf_queue_admit(req->queue);
+	nvf_req_complete(req, req->status);
+}
+
+static void req_work(struct work_struct *work)
+{
+	struct nvf_req *req = container_of(work, struct nvf_req, work);
+
+	if (nvf_req_reply_len(req))
+		blkfast_buf_zero(req->buf, req->len);
+	req->status = req->op->work(req);
+	req->worked.fn = req_worked;
+	blkfast_post(&req->queue->source, &req->worked);
+}
+
+static void park(struct nvf_req *req)
+{
+	nvf_req_put_ns(req);
+	list_add_tail(&req->node, &req->queue->parked);
+}
+
+/*
+ * Take a request as far as it can go. One that has to wait lets go of its namespace,
+ * so that no host can hold up a removal, and is decoded afresh when it comes back.
+ */
+void nvf_req_start(struct nvf_req *req)
+{
+	struct nvf_queue *queue = req->queue;
+	u16 status = req->status ?: nvf_req_decode(req);
+
+	if (unlikely(status)) {
+		trace_nvmet_fast_cmd_start(req);
+		nvf_req_complete(req, status);
+		return;
+	}
+	if (req->op->flags & NVF_OP_WRITES && nvf_fence_blocks(queue, req->ns->nsid)) {
+		nvf_queue_retry(queue);
+		park(req);
+		return;
+	}
+	if (req->len && !req->buf) {
+		if (unlikely(!get_buffer(req))) {
+			park(req);
+			return;
+		}
+		if (nvme_is_write(&req->cmd)) {
+			nvf_req_put_ns(req);
+			queue->transport->fetch(req);
+			blkfast_source_respond(&queue->source);
+			return;
+		}
+	}
+
+	trace_nvmet_fast_cmd_start(req);
+	if (likely(req->op->execute)) {
+		req->op->execute(req);
+	} else {
+		INIT_WORK(&req->work, req_work);
+		queue_work(nvf_wq, &req->work);
+	}
+}

@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: GPL-2.0
+/* A connection's beginning and end. */
+#include <linux/slab.h>
+#include <net/ipv6.h>
+#include <net/tcp.h>
+
+#include "tcp.h"
+
+/* An IPv4 host on a dual-stack listener is shown by its IPv4 address. */
+static int socket_address(struct socket *sock, struct sockaddr_storage *addr, bool peer)
+{
+	struct sockaddr_in6 *in6 = (struct sockaddr_in6 *)addr;
+	int ret = sock->ops->getname(sock, (void *)addr, peer);
+
+	if (ret < 0)
+		return ret;
+	if (peer && addr->ss_family == AF_INET6 && ipv6_addr_v4mapped(&in6->sin6_addr)) {
+		struct sockaddr_in in = {
+			.sin_family = AF_INET,
+			.sin_port = in6->sin6_port,
+			.sin_addr.s_addr = in6->sin6_addr.s6_addr32[3],
+		};
+
+		memcpy(addr, &in, sizeof(in));
+	}
+	return 0;
+}
+
+/* Make a queue of an accepted socket. On success the socket is the queue's. */
+int nvf_tcp_start(struct socket *sock, struct nvf_port *port, bool wildcard)
+{
+	struct sockaddr_storage peer, local;
+	struct nvf_tcp_queue *tq;
+	int ret;
+
+	ret = socket_address(sock, &peer, true) ?: socket_address(sock, &local, false);
+	if (ret)
+		return ret;
+	tq = kzalloc(sizeof(*tq), GFP_KERNEL);
+	if (!tq)
+		return -ENOMEM;
+	snprintf(tq->queue.peer, sizeof(tq->queue.peer), "%pISpc", &peer);
+	if (wildcard)
+		snprintf(tq->queue.local_traddr, sizeof(tq->queue.local_traddr), "%pISc", &local);
+	tq->sock = sock;
+	INIT_LIST_HEAD(&tq->rx.awaiting);
+	INIT_LIST_HEAD(&tq->tx.waiting);
+	INIT_LIST_HEAD(&tq->tx.batched);
+
+	/* The poller must not wait for reclaim, nor share a page fragment between tenants. */
+	sock->sk->sk_allocation = GFP_ATOMIC | __GFP_NOWARN;
+	sock->sk->sk_use_task_frag = false;
+	tcp_sock_set_nodelay(sock->sk);
+
+	ret = nvf_queue_start(&tq->queue, port, READ_ONCE(sock->sk->sk_incoming_cpu));
+	if (ret)
+		kfree(tq);
+	return ret;
+}
+
+/* Data, room to send, an error or the end: the poller finds out which. */
+static int socket_woke(struct wait_queue_entry *wait, unsigned int mode, int sync, void *key)
+{
+	blkfast_source_wake(&container_of(wait, struct nvf_tcp_queue, wait)->queue.source);
+	return 0;
+}
+
+void nvf_tcp_open(struct nvf_queue *queue)
+{
+	struct nvf_tcp_queue *tq = to_tcp_queue(queue);
+
+	init_waitqueue_func_entry(&tq->wait, socket_woke);
+	add_wait_queue(sk_sleep(tq->sock->sk), &tq->wait);
+}
+
+void nvf_tcp_close(struct nvf_queue *queue)
+{
+	struct nvf_tcp_queue *tq = to_tcp_queue(queue);
+
+	/* This takes the lock that socket_woke() runs under, so none is running afterwards. */
+	remove_wait_queue(sk_sleep(tq->sock->sk), &tq->wait);
+	if (tq->rx.malformed)
+		nvf_tcp_send_termination(tq);
+	kernel_sock_shutdown(tq->sock, SHUT_RDWR);
+
+	if (tq->rx.capsule)
+		nvf_req_release(&tq->rx.capsule->req);
+	nvf_queue_release_all(&tq->rx.awaiting);
+	nvf_queue_release_all(&tq->tx.waiting);
+	nvf_queue_release_all(&tq->tx.batched);
+	if (tq->tx.page)
+		blkfast_cache_put(&queue->cache, tq->tx.page);
+}
+
+void nvf_tcp_free(struct nvf_queue *queue)
+{
+	struct nvf_tcp_queue *tq = to_tcp_queue(queue);
+
+	sock_release(tq->sock);
+	kfree(tq);
+}

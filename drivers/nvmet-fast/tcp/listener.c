@@ -1,0 +1,126 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Listening sockets. */
+#include <compat/net.h>
+#include <linux/nsproxy.h>
+#include <linux/slab.h>
+#include <net/ipv6.h>
+#include <net/tcp.h>
+
+#include "tcp.h"
+
+#define ACCEPT_RETRY_DELAY	(HZ / 10)
+
+struct listener {
+	struct socket *sock;
+	struct nvf_port *port;
+	bool wildcard;
+	struct wait_queue_entry wait;
+	struct delayed_work accept_work;
+};
+
+static void accept_all(struct work_struct *work)
+{
+	struct listener *listener = container_of(work, struct listener, accept_work.work);
+	struct socket *sock;
+	int ret;
+
+	/* Bounded, so that a flood cannot hold up nvf_tcp_unlisten(). */
+	for (int i = 0; i < 64; i++) {
+		ret = kernel_accept(listener->sock, &sock, O_NONBLOCK);
+		if (ret)
+			break;
+		if (nvf_tcp_start(sock, listener->port, listener->wildcard))
+			sock_release(sock);
+	}
+	if (ret != -EAGAIN)
+		queue_delayed_work(system_long_wq, &listener->accept_work,
+				   ret ? ACCEPT_RETRY_DELAY : 0);
+}
+
+static int listener_woke(struct wait_queue_entry *wait, unsigned int mode, int sync, void *key)
+{
+	queue_delayed_work(system_long_wq, &container_of(wait, struct listener, wait)->accept_work, 0);
+	return 0;
+}
+
+static int parse_address(const struct nvf_address *address, struct sockaddr_storage *addr,
+			 const char **why)
+{
+	int family = address->adrfam == NVMF_ADDR_FAMILY_IP4 ? AF_INET : AF_INET6;
+
+	if (address->adrfam != NVMF_ADDR_FAMILY_IP4 && address->adrfam != NVMF_ADDR_FAMILY_IP6) {
+		*why = "addr_adrfam must be ipv4 or ipv6";
+		return -EINVAL;
+	}
+	if (inet_pton_with_scope(current->nsproxy->net_ns, family, address->traddr,
+				 address->trsvcid, addr)) {
+		*why = "addr_traddr must be an address of its addr_adrfam, and addr_trsvcid a port";
+		return -EINVAL;
+	}
+	return 0;
+}
+
+static bool is_wildcard(const struct sockaddr_storage *addr)
+{
+	if (addr->ss_family == AF_INET)
+		return ((const struct sockaddr_in *)addr)->sin_addr.s_addr == htonl(INADDR_ANY);
+	return ipv6_addr_any(&((const struct sockaddr_in6 *)addr)->sin6_addr);
+}
+
+static struct socket *listening_socket(struct sockaddr_storage *addr, const char **why)
+{
+	struct socket *sock;
+	int ret;
+
+	/* Not a kernel socket: this one and its children pin the caller's network namespace. */
+	ret = sock_create(addr->ss_family, SOCK_STREAM, IPPROTO_TCP, &sock);
+	if (ret) {
+		*why = "no socket can be made";
+		return ERR_PTR(ret);
+	}
+	sock_set_reuseaddr(sock->sk);
+	/* The port then serves as soon as its address appears. */
+	inet_set_bit(FREEBIND, sock->sk);
+	ret = compat_kernel_bind(sock, addr) ?: kernel_listen(sock, SOMAXCONN);
+	if (ret) {
+		*why = ret == -EADDRINUSE ? "something else listens on its address and service id" :
+					    "its address cannot be bound";
+		sock_release(sock);
+		return ERR_PTR(ret);
+	}
+	return sock;
+}
+
+void *nvf_tcp_listen(struct nvf_port *port, const struct nvf_address *address, const char **why)
+{
+	struct listener *listener __free(kfree) = kzalloc(sizeof(*listener), GFP_KERNEL);
+	struct sockaddr_storage addr = {};
+	int ret;
+
+	if (!listener)
+		return ERR_PTR(-ENOMEM);
+	ret = parse_address(address, &addr, why);
+	if (ret)
+		return ERR_PTR(ret);
+	listener->sock = listening_socket(&addr, why);
+	if (IS_ERR(listener->sock))
+		return ERR_CAST(listener->sock);
+	listener->port = port;
+	listener->wildcard = is_wildcard(&addr);
+	INIT_DELAYED_WORK(&listener->accept_work, accept_all);
+	init_waitqueue_func_entry(&listener->wait, listener_woke);
+	add_wait_queue(sk_sleep(listener->sock->sk), &listener->wait);
+	/* For hosts that came before we were watching. */
+	queue_delayed_work(system_long_wq, &listener->accept_work, 0);
+	return no_free_ptr(listener);
+}
+
+void nvf_tcp_unlisten(void *data)
+{
+	struct listener *listener = data;
+
+	remove_wait_queue(sk_sleep(listener->sock->sk), &listener->wait);
+	disable_delayed_work_sync(&listener->accept_work);
+	sock_release(listener->sock);
+	kfree(listener);
+}

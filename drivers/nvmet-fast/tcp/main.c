@@ -1,0 +1,37 @@
+// SPDX-License-Identifier: GPL-2.0
+#include <linux/module.h>
+
+#include "tcp.h"
+
+static const struct nvf_transport nvf_tcp_transport = {
+	.owner		= THIS_MODULE,
+	.name		= "tcp",
+	.trtype		= NVMF_TRTYPE_TCP,
+	.req_size	= sizeof(struct nvf_tcp_cmd),
+	.listen		= nvf_tcp_listen,
+	.unlisten	= nvf_tcp_unlisten,
+	.open		= nvf_tcp_open,
+	.receive	= nvf_tcp_receive,
+	.fetch		= nvf_tcp_fetch,
+	.respond	= nvf_tcp_respond,
+	.send		= nvf_tcp_send,
+	.close		= nvf_tcp_close,
+	.free		= nvf_tcp_free,
+};
+
+static int __init nvf_tcp_init(void)
+{
+	BUILD_BUG_ON(offsetof(struct nvf_tcp_cmd, req));
+	return nvf_transport_register(&nvf_tcp_transport);
+}
+module_init(nvf_tcp_init);
+
+static void __exit nvf_tcp_exit(void)
+{
+	nvf_transport_unregister(&nvf_tcp_transport);
+}
+module_exit(nvf_tcp_exit);
+
+MODULE_DESCRIPTION("Polled NVMe/TCP target");
+MODULE_LICENSE("GPL");
+MODULE_ALIAS_NVF_TRANSPORT(3);	/* NVMF_TRTYPE_TCP */

@@ -1,0 +1,251 @@
+// SPDX-License-Identifier: GPL-2.0
+/* From the socket, through the parser, to requests. Payload is copied once, into its buffer. */
+#include <net/rps.h>
+#include <net/tcp.h>
+
+#include "tcp.h"
+
+/* One turn at the socket takes this many bytes, with each command counting as a page more. */
+#define RECEIVE_BUDGET		SZ_1M
+#define COMMAND_COST		SZ_4K
+#define MAX_HPDA		31
+
+#define SGL_IN_CAPSULE		(NVME_SGL_FMT_DATA_DESC << 4 | NVME_SGL_FMT_OFFSET)
+#define SGL_BY_TRANSPORT	(NVME_TRANSPORT_SGL_DATA_DESC << 4 | NVME_SGL_FMT_TRANSPORT_A)
+
+static const char * const termination_reasons[] = {
+	[NVME_TCP_FES_INVALID_PDU_HDR]		= "a PDU had an invalid header field",
+	[NVME_TCP_FES_PDU_SEQ_ERR]		= "a PDU came out of sequence or overran the queue",
+	[NVME_TCP_FES_HDR_DIGEST_ERR]		= "a header digest was wrong",
+	[NVME_TCP_FES_DATA_OUT_OF_RANGE]	= "data lay outside what was asked for",
+	[NVME_TCP_FES_DATA_LIMIT_EXCEEDED]	= "a PDU had too much data",
+	[NVME_TCP_FES_UNSUPPORTED_PARAM]	= "the host asked for an unsupported parameter",
+};
+
+/* Like the handlers below, returns whether to go on reading. */
+static bool terminate(struct nvf_tcp_queue *tq, u16 fes, u32 fei)
+{
+	tq->rx.parser.fes = fes;
+	tq->rx.parser.fei = fei;
+	tq->rx.malformed = true;
+	nvf_queue_stop(&tq->queue, termination_reasons[fes]);
+	return false;
+}
+
+#define terminate_data_field(tq, field) \
+	terminate(tq, NVME_TCP_FES_INVALID_PDU_HDR, offsetof(struct nvme_tcp_data_pdu, field))
+
+static bool on_icreq(struct nvf_tcp_queue *tq)
+{
+	struct nvf_tcp_parser *parser = &tq->rx.parser;
+	const struct nvme_tcp_icreq_pdu *icreq = &parser->pdu.icreq;
+
+	if (le16_to_cpu(icreq->pfv) != NVME_TCP_PFV_1_0)
+		return terminate(tq, NVME_TCP_FES_UNSUPPORTED_PARAM,
+				 offsetof(struct nvme_tcp_icreq_pdu, pfv));
+	if (icreq->hpda > MAX_HPDA)
+		return terminate(tq, NVME_TCP_FES_INVALID_PDU_HDR,
+				 offsetof(struct nvme_tcp_icreq_pdu, hpda));
+	if (icreq->digest & NVME_TCP_HDR_DIGEST_ENABLE)
+		parser->header_digest = NVME_TCP_DIGEST_LENGTH;
+	if (icreq->digest & NVME_TCP_DATA_DIGEST_ENABLE)
+		parser->data_digest = NVME_TCP_DIGEST_LENGTH;
+	parser->initialized = true;
+	tq->tx.data_alignment = (icreq->hpda + 1) * sizeof(u32);
+	tq->rx.icresp_due = true;
+	return true;
+}
+
+/* Sets req->len, and returns a status. */
+static u16 check_sgl(struct nvf_req *req, u32 in_capsule)
+{
+	const struct nvme_sgl_desc *sgl = &req->cmd.common.dptr.sgl;
+
+	req->len = le32_to_cpu(sgl->length);
+	if (likely(!in_capsule && (sgl->type == SGL_BY_TRANSPORT || !req->len)))
+		return NVME_SC_SUCCESS;
+	if (sgl->type != SGL_IN_CAPSULE || !nvme_is_write(&req->cmd))
+		return NVME_SC_SGL_INVALID_TYPE | NVME_STATUS_DNR;
+	if (sgl->addr)
+		return NVME_SC_SGL_INVALID_OFFSET | NVME_STATUS_DNR;
+	return req->len == in_capsule ? NVME_SC_SUCCESS : NVME_SC_SGL_INVALID_DATA | NVME_STATUS_DNR;
+}
+
+/* Called again for the same header after a stall. */
+static bool on_command(struct nvf_tcp_queue *tq)
+{
+	struct nvf_tcp_rx *rx = &tq->rx;
+	struct nvf_req *req;
+
+	if (likely(!rx->capsule)) {
+		req = nvf_req_alloc(&tq->queue);
+		if (unlikely(!req)) {
+			if (tq->queue.live)
+				return terminate(tq, NVME_TCP_FES_PDU_SEQ_ERR, 0);
+			/* Connect has the only slot, and brings more. */
+			nvf_queue_retry(&tq->queue);
+			rx->stalled = true;
+			return false;
+		}
+		req->cmd = rx->parser.pdu.cmd.cmd;
+		req->status = check_sgl(req, rx->parser.data_len);
+		rx->budget -= COMMAND_COST;
+		if (!rx->parser.data_len) {
+			nvf_req_received(req);
+			return true;
+		}
+		rx->capsule = to_tcp_cmd(req);
+	}
+	req = &rx->capsule->req;
+	/* A command that has failed gets no buffer, and the parser skips its data. */
+	if (likely(!req->status) && unlikely(!nvf_req_capsule_buffer(req))) {
+		rx->stalled = true;
+		return false;
+	}
+	rx->parser.buf = req->buf;
+	rx->parser.offset = 0;
+	return true;
+}
+
+static bool on_h2c_data(struct nvf_tcp_queue *tq)
+{
+	struct nvf_tcp_parser *parser = &tq->rx.parser;
+	const struct nvme_tcp_data_pdu *pdu = &parser->pdu.data;
+	struct nvf_req *req = nvf_queue_req(&tq->queue, pdu->ttag);
+	struct nvf_tcp_cmd *cmd;
+
+	if (!req || to_tcp_cmd(req)->state != NVF_TCP_CMD_AWAIT_DATA)
+		return terminate_data_field(tq, ttag);
+	cmd = to_tcp_cmd(req);
+	if (pdu->command_id != req->cmd.common.command_id)
+		return terminate_data_field(tq, command_id);
+	if (le32_to_cpu(pdu->data_length) != parser->data_len)
+		return terminate_data_field(tq, data_length);
+	if (le32_to_cpu(pdu->data_offset) != cmd->moved || parser->data_len > req->len - cmd->moved)
+		return terminate(tq, NVME_TCP_FES_DATA_OUT_OF_RANGE, 0);
+	if (pdu->hdr.flags & NVME_TCP_F_DATA_LAST && cmd->moved + parser->data_len < req->len)
+		return terminate_data_field(tq, hdr.flags);
+	tq->rx.solicited = cmd;
+	parser->buf = req->buf;
+	parser->offset = cmd->moved;
+	return true;
+}
+
+static bool on_header(struct nvf_tcp_queue *tq)
+{
+	switch (tq->rx.parser.hdr.type) {
+	case nvme_tcp_cmd:
+		return on_command(tq);
+	case nvme_tcp_h2c_data:
+		return on_h2c_data(tq);
+	case nvme_tcp_icreq:
+		return on_icreq(tq);
+	default:
+		nvf_queue_stop(&tq->queue, "the host sent a termination request");
+		return false;
+	}
+}
+
+static void on_payload(struct nvf_tcp_rx *rx)
+{
+	struct nvf_tcp_cmd *cmd = rx->capsule ?: rx->solicited;
+
+	/* The framing is intact, so only this command fails, and the host may send it again. */
+	if (unlikely(rx->parser.data_damaged))
+		cmd->req.status = NVME_SC_TRANSIENT_TR_ERR;
+	if (rx->capsule) {
+		rx->capsule = NULL;
+	} else {
+		cmd->moved += rx->parser.data_len;
+		if (cmd->moved < cmd->req.len)
+			return;
+		cmd->state = NVF_TCP_CMD_OTHER;
+		list_del(&cmd->req.node);
+	}
+	nvf_req_received(&cmd->req);
+}
+
+/* Returns whether to go on reading; *@len is left at what was not used. */
+static bool feed(struct nvf_tcp_queue *tq, const u8 *data, size_t *len)
+{
+	struct nvf_tcp_parser *parser = &tq->rx.parser;
+
+	while (*len) {
+		enum nvf_tcp_event event = nvf_tcp_parse(parser, &data, len);
+
+		if (event == NVF_TCP_HEADER && !on_header(tq))
+			return false;
+		if (event == NVF_TCP_PAYLOAD)
+			on_payload(&tq->rx);
+		if (unlikely(event == NVF_TCP_MALFORMED))
+			return terminate(tq, parser->fes, parser->fei);
+	}
+	return true;
+}
+
+/* Runs with the socket locked and a fragment mapped, so nothing under it may sleep. */
+static int read_skb(read_descriptor_t *desc, struct sk_buff *skb, unsigned int offset, size_t len)
+{
+	struct nvf_tcp_queue *tq = desc->arg.data;
+	struct skb_seq_state seq;
+	size_t used = 0;
+
+	skb_prepare_seq_read(skb, offset, offset + len, &seq);
+	while (used < len && desc->count) {
+		const u8 *data;
+		size_t part = min_t(size_t, skb_seq_read(used, &data, &seq), len - used);
+		size_t left = part;
+
+		if (unlikely(!part)) {
+			nvf_queue_stop(&tq->queue, "a packet could not be read");
+			desc->count = 0;
+			break;
+		}
+		tq->rx.budget -= part;
+		if (!feed(tq, data, &left) || tq->rx.budget <= 0)
+			desc->count = 0;
+		used += part - left;
+	}
+	skb_abort_seq_read(&seq);
+	return used;
+}
+
+static void read_socket(struct nvf_tcp_queue *tq)
+{
+	read_descriptor_t desc = { .arg.data = tq, .count = 1 };
+	struct sock *sk = tq->sock->sk;
+
+	lock_sock(sk);
+	sock_rps_record_flow(sk);
+	tq->sock->ops->read_sock(sk, &desc, read_skb);
+	release_sock(sk);
+	if (tq->rx.budget <= 0)
+		blkfast_source_wake(&tq->queue.source);
+}
+
+void nvf_tcp_receive(struct nvf_queue *queue)
+{
+	struct nvf_tcp_queue *tq = to_tcp_queue(queue);
+	struct nvf_tcp_rx *rx = &tq->rx;
+	struct sock *sk = tq->sock->sk;
+
+	rx->budget = RECEIVE_BUDGET;
+	rx->parser.max_in_capsule = nvf_queue_max_in_capsule(queue);
+	if (likely(!rx->stalled)) {
+		read_socket(tq);
+	} else {
+		rx->stalled = false;
+		if (on_command(tq))
+			read_socket(tq);
+	}
+	if (unlikely(rx->icresp_due)) {
+		rx->icresp_due = false;
+		nvf_tcp_send_icresp(tq);
+	}
+	/* A host that has gone may be repeating these commands elsewhere: start none of them. */
+	if (unlikely(READ_ONCE(sk->sk_err) || READ_ONCE(sk->sk_shutdown) & RCV_SHUTDOWN))
+		nvf_queue_hang_up(queue);
+	/* The wake may have been for room to send. */
+	if (!list_empty(&tq->tx.waiting) || msg_data_left(&tq->tx.msg))
+		blkfast_source_respond(&queue->source);
+}

@@ -1,0 +1,91 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef _NVF_TCP_H
+#define _NVF_TCP_H
+
+#include <linux/net.h>
+#include <linux/socket.h>
+#include <nvmet-fast/transport.h>
+
+#include "parser.h"
+
+/* 64 small reads: two vectors each, since a response and the next header share one. */
+#define NVF_TCP_BATCH_VECS	130
+
+enum nvf_tcp_cmd_state {
+	NVF_TCP_CMD_OTHER,
+	NVF_TCP_CMD_SEND_R2T,
+	NVF_TCP_CMD_AWAIT_DATA,		/* the only state in which H2CData is taken */
+};
+
+struct nvf_tcp_cmd {
+	struct nvf_req req;
+	u8 state;
+	u32 moved;			/* data received, or put in a batch */
+	u32 batch_end;			/* the offset in the batch after its last byte */
+};
+
+struct nvf_tcp_rx {
+	struct nvf_tcp_parser parser;
+	struct nvf_tcp_cmd *capsule;	/* whose data in the capsule is being read */
+	struct nvf_tcp_cmd *solicited;	/* whose H2CData is; it stays on @awaiting */
+	struct list_head awaiting;
+	int budget;
+	bool stalled;			/* the parser holds a command that lacks a slot or buffer */
+	bool icresp_due;
+	bool malformed;			/* a termination request is due */
+};
+
+/* One batch is sent to its end before the next is built. */
+struct nvf_tcp_tx {
+	struct list_head waiting;
+	struct list_head batched;
+	struct blkfast_buf *page;	/* PDU headers, appended until it is full */
+	u32 page_used;
+	u32 batch_len;
+	u32 nr_vecs;
+	u32 data_alignment;
+	bool ends_in_page;		/* the last vector can take the next header too */
+	bool by_copy;
+	struct msghdr msg;
+	struct bio_vec vecs[NVF_TCP_BATCH_VECS];
+};
+
+struct nvf_tcp_queue {
+	struct nvf_queue queue;
+	struct socket *sock;
+	struct wait_queue_entry wait;
+	struct nvf_tcp_rx rx;
+	struct nvf_tcp_tx tx;
+};
+
+static inline struct nvf_tcp_queue *to_tcp_queue(struct nvf_queue *queue)
+{
+	return container_of(queue, struct nvf_tcp_queue, queue);
+}
+
+static inline struct nvf_tcp_cmd *to_tcp_cmd(struct nvf_req *req)
+{
+	return container_of(req, struct nvf_tcp_cmd, req);
+}
+
+/* listener.c */
+void *nvf_tcp_listen(struct nvf_port *port, const struct nvf_address *address, const char **why);
+void nvf_tcp_unlisten(void *listener);
+
+/* connection.c */
+int nvf_tcp_start(struct socket *sock, struct nvf_port *port, bool wildcard);
+void nvf_tcp_open(struct nvf_queue *queue);
+void nvf_tcp_close(struct nvf_queue *queue);
+void nvf_tcp_free(struct nvf_queue *queue);
+
+/* receive.c */
+void nvf_tcp_receive(struct nvf_queue *queue);
+
+/* send.c */
+void nvf_tcp_fetch(struct nvf_req *req);
+void nvf_tcp_respond(struct nvf_req *req);
+void nvf_tcp_send(struct nvf_queue *queue);
+void nvf_tcp_send_icresp(struct nvf_tcp_queue *tq);
+void nvf_tcp_send_termination(struct nvf_tcp_queue *tq);
+
+#endif

@@ -1,0 +1,130 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* Volumes: block devices, files and null disks behind one asynchronous interface. */
+#ifndef _BLKFAST_VOLUME_H
+#define _BLKFAST_VOLUME_H
+
+#include <blkfast/buffer.h>
+#include <blkfast/source.h>
+#include <linux/blk_types.h>
+#include <linux/fs.h>
+#include <linux/workqueue.h>
+
+enum blkfast_op {
+	BLKFAST_READ,
+	BLKFAST_WRITE,
+	BLKFAST_FLUSH,
+	BLKFAST_DISCARD,	/* a hint: the range may keep its data */
+	BLKFAST_ZERO,
+	BLKFAST_NR_OPS
+};
+
+#define BLKFAST_FUA	BIT(0)	/* write, zero: durable before it is done */
+#define BLKFAST_UNMAP	BIT(1)	/* zero: may release the space */
+
+struct blkfast_request;
+
+/* Private to blkfast: one of a request's bios. */
+struct blkfast_bio {
+	struct blkfast_request *req;
+	struct list_head node;		/* on the poller's list of polled or of spare bios */
+	struct blkfast_msg msg;
+	struct bio bio;
+};
+
+/* Embedded in the front end's command, which fills in the first group. */
+struct blkfast_request {
+	struct blkfast_source *source;
+	struct blkfast_volume *volume;
+	struct blkfast_buf *buf;
+	u64 offset;			/* bytes, aligned to the volume's block size */
+	u64 len;			/* likewise */
+	u8 op;
+	u8 flags;
+	/* Called on the source's poller, never from inside blkfast_submit(). */
+	void (*done)(struct blkfast_request *req, int error);
+
+	int error;
+	u16 nr_bios;
+	bool would_block;
+	u64 started;
+	struct blkfast_msg msg;
+	union {
+		struct blkfast_bio first;
+		struct {
+			struct kiocb iocb;
+			atomic_t iocb_users;
+		};
+	};
+	struct work_struct work;
+};
+
+/* The attributes that a namespace, a LUN and a blk device have in common. */
+struct blkfast_volume_config {
+	char *path;
+	char *qos;
+	u32 block_size;		/* 0: the backend's */
+	bool buffered;
+};
+
+/* Who serves the volume, for statistics. */
+struct blkfast_volume_label {
+	const char *frontend;
+	const char *target;
+	u32 unit;
+};
+
+struct blkfast_counters {
+	u64 started;
+	u64 ios[BLKFAST_NR_OPS];	/* these two count successes */
+	u64 bytes[BLKFAST_NR_OPS];
+	u64 errors;
+	u64 dropped;
+	u64 latency_sum;
+	u64 latency[BLKFAST_LATENCY_BUCKETS];
+};
+
+struct blkfast_volume {
+	/* For front ends to read. Revalidation changes the first two. */
+	u64 size;
+	bool read_only;
+	u8 block_shift;
+	enum blkfast_volume_mode mode;
+	u32 physical_block_size;
+	u32 optimal_io_size;		/* 0: unknown */
+	u32 discard_granularity;	/* 0: discards do nothing */
+
+	const struct blkfast_backend *backend;
+	struct blkfast_counters __percpu *counters;	/* indexed by poller, not by running CPU */
+	struct file *file;
+	struct block_device *bdev;
+	struct workqueue_struct *wq;
+	u32 id;
+	char *path;
+	struct blkfast_volume_label label;
+
+	/* Reads and writes that wait for the worker. */
+	struct llist_head backlog ____cacheline_aligned_in_smp;
+	atomic_t nr_backlog;
+	struct work_struct backlog_work;
+};
+
+struct blkfast_volume *blkfast_volume_open(const struct blkfast_volume_config *config,
+					   const struct blkfast_volume_label *label,
+					   const char **why);
+void blkfast_volume_close(struct blkfast_volume *vol);
+bool blkfast_volume_revalidate(struct blkfast_volume *vol);
+void blkfast_volume_count(const struct blkfast_volume *vol, struct blkfast_counters *sum);
+void blkfast_submit(struct blkfast_request *req);
+
+static inline u64 blkfast_volume_blocks(const struct blkfast_volume *vol)
+{
+	return READ_ONCE(vol->size) >> vol->block_shift;
+}
+
+/* Such a volume's reads need no buffer: blkfast_zeroes will do. */
+static inline bool blkfast_volume_is_null(const struct blkfast_volume *vol)
+{
+	return READ_ONCE(vol->mode) == BLKFAST_MODE_NULL;
+}
+
+#endif

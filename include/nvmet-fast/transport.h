@@ -1,0 +1,214 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * Between the NVMe core and its transports.
+ *
+ * A transport embeds struct nvf_queue in its connection and struct nvf_req at
+ * the start of its command. Unless noted, everything here runs on the queue's
+ * poller. A request goes:
+ *
+ *	nvf_req_alloc() -> nvf_req_received() [-> ->fetch -> nvf_req_received()]
+ *		-> ->respond -> nvf_req_release()
+ */
+#ifndef _NVMET_FAST_TRANSPORT_H
+#define _NVMET_FAST_TRANSPORT_H
+
+#include <blkfast/volume.h>
+#include <linux/inet.h>
+#include <linux/module.h>
+#include <linux/nvme.h>
+
+#define NVF_MAX_NSID		1024
+/* Every queue takes this much data in a capsule, whatever its port's setting. */
+#define NVF_MIN_IN_CAPSULE	SZ_8K
+
+#define MODULE_ALIAS_NVF_TRANSPORT(trtype) MODULE_ALIAS("nvmet-fast-transport-" #trtype)
+
+struct nvf_ctrl;
+struct nvf_ns;
+struct nvf_op;
+struct nvf_port;
+struct nvf_subsys;
+
+struct nvf_address {
+	u8 trtype;
+	u8 adrfam;
+	u8 treq;
+	bool tls;
+	char traddr[NVMF_TRADDR_SIZE + 1];
+	char trsvcid[NVMF_TRSVCID_SIZE + 1];
+};
+
+/* A port's parameters, with the automatic ones resolved. */
+struct nvf_limits {
+	u32 inline_size;
+	u32 max_transfer;
+	u16 max_depth;
+};
+
+struct nvf_req {
+	/* The transport fills in the command, the length of its data, and any error so far. */
+	struct nvme_command cmd;
+	u32 len;
+	u16 status;
+	u16 tag;			/* for nvf_queue_req() */
+	struct list_head node;		/* for whoever holds the request */
+	struct nvf_queue *queue;
+	struct blkfast_buf *buf;
+	struct nvme_completion cqe;
+
+	/* The core's. */
+	const struct nvf_op *op;
+	struct nvf_ns *ns;		/* with a reference, while it executes */
+	u64 started;			/* 0 while free or waiting for an event */
+	u16 next_range;
+	union {
+		struct blkfast_request io;
+		struct {
+			struct work_struct work;
+			struct blkfast_msg worked;
+		};
+	};
+};
+
+/* Stands for the writes that a stopped queue may still have at its volumes. */
+struct nvf_fence {
+	struct list_head node;
+	struct nvf_ctrl *ctrl;		/* NULL while it is down */
+	DECLARE_BITMAP(nsids, NVF_MAX_NSID + 1);
+};
+
+struct nvf_queue {
+	struct blkfast_source source;
+	const struct nvf_transport *transport;
+	struct nvf_port *port;
+	struct nvf_limits limits;
+
+	/* Set by Connect's worker, and for the poller to use once @live. */
+	struct nvf_ctrl *ctrl;
+	struct nvf_subsys *subsys;
+	struct blkfast_buf *spare;	/* kept for data in a capsule */
+	void *slots;			/* @depth - 1 requests; @first_slot is the other */
+	u16 qid;
+	u16 depth;
+	bool no_sq_flow;
+
+	bool live;
+	bool closed;
+	bool drained;
+	bool hung_up;			/* it was the host that closed it */
+	bool waiting;			/* look again when a request is released */
+	bool ticking;
+	bool spare_lent;
+	u16 sq_head;
+	unsigned int nr_busy;
+	u64 now;
+	struct list_head free;
+	struct list_head received;
+	struct list_head parked;	/* for a buffer, or behind a fence */
+	struct list_head event_requests;
+	struct blkfast_cache cache;
+	struct nvf_req *first_slot;
+	struct nvf_req *reserve_user;
+	unsigned long reserve_deadline;
+	unsigned long connect_deadline;
+	unsigned long next_tick;
+	const char *reason;		/* why it was stopped */
+
+	struct list_head port_node;
+	struct nvf_fence fence;
+	struct blkfast_msg open_msg;
+	struct work_struct free_work;
+
+	/* The transport fills these in before nvf_queue_start(). */
+	char peer[INET6_ADDRSTRLEN + 20];
+	char local_traddr[INET6_ADDRSTRLEN];	/* for a wildcard port's discovery entries */
+};
+
+/**
+ * struct nvf_transport - one way for hosts to reach us
+ * @owner: pinned while it has a listener or a queue
+ * @name: as in addr_trtype
+ * @trtype: NVMF_TRTYPE_*
+ * @req_size: the size of the transport's command
+ * @listen: start accepting queues for a port; sleeps. Returns a listener or an ERR_PTR().
+ * @unlisten: stop; sleeps, and no nvf_queue_start() follows
+ * @open: start watching the connection
+ * @receive: take what has arrived
+ * @fetch: fill req->buf from the host, then call nvf_req_received() again
+ * @respond: queue req->cqe for sending, after any data
+ * @send: send what is queued
+ * @close: cut the connection, stop waking the source and release every request held
+ * @free: the queue has drained; runs on a worker
+ */
+struct nvf_transport {
+	struct module *owner;
+	const char *name;
+	u8 trtype;
+	size_t req_size;
+	void *(*listen)(struct nvf_port *port, const struct nvf_address *address, const char **why);
+	void (*unlisten)(void *listener);
+	void (*open)(struct nvf_queue *queue);
+	void (*receive)(struct nvf_queue *queue);
+	void (*fetch)(struct nvf_req *req);
+	void (*respond)(struct nvf_req *req);
+	void (*send)(struct nvf_queue *queue);
+	void (*close)(struct nvf_queue *queue);
+	void (*free)(struct nvf_queue *queue);
+};
+
+/* These three sleep. */
+int nvf_transport_register(const struct nvf_transport *transport);
+void nvf_transport_unregister(const struct nvf_transport *transport);
+int nvf_queue_start(struct nvf_queue *queue, struct nvf_port *port, int cpu_hint);
+
+void nvf_queue_stop(struct nvf_queue *queue, const char *reason);
+void nvf_queue_hang_up(struct nvf_queue *queue);
+void nvf_queue_retry(struct nvf_queue *queue);
+bool nvf_req_capsule_buffer(struct nvf_req *req);
+void nvf_req_release(struct nvf_req *req);
+void nvf_queue_release_all(struct list_head *requests);
+
+static inline u32 nvf_queue_max_in_capsule(const struct nvf_queue *queue)
+{
+	return max_t(u32, queue->live ? queue->limits.inline_size : 0, NVF_MIN_IN_CAPSULE);
+}
+
+/* @tag must be below the queue's depth. */
+static inline struct nvf_req *__nvf_queue_req(const struct nvf_queue *queue, unsigned int tag)
+{
+	return tag ? queue->slots + (tag - 1) * queue->transport->req_size : queue->first_slot;
+}
+
+/* The request with a tag that the host chose, or NULL. */
+static inline struct nvf_req *nvf_queue_req(const struct nvf_queue *queue, unsigned int tag)
+{
+	return tag < (queue->live ? queue->depth : 1) ? __nvf_queue_req(queue, tag) : NULL;
+}
+
+/* NULL if the host has more commands outstanding than the queue holds. */
+static inline struct nvf_req *nvf_req_alloc(struct nvf_queue *queue)
+{
+	struct nvf_req *req = list_first_entry_or_null(&queue->free, struct nvf_req, node);
+
+	if (likely(req)) {
+		list_del(&req->node);
+		WRITE_ONCE(req->started, queue->now);
+		req->cqe.result.u64 = 0;
+		queue->nr_busy++;
+	}
+	return req;
+}
+
+/* The core starts the request once ->receive has returned. */
+static inline void nvf_req_received(struct nvf_req *req)
+{
+	list_add_tail(&req->node, &req->queue->received);
+}
+
+/* How much of req->buf goes to the host with the response. */
+static inline u32 nvf_req_reply_len(struct nvf_req *req)
+{
+	return req->status || nvme_is_write(&req->cmd) ? 0 : req->len;
+}
+
+#endif
