@@ -14,6 +14,7 @@ TREE = "/sys/kernel/config/nvmet"
 SERIAL = "0123456789abcdef"
 UUID = "6c616200-0000-4000-8000-0000000000d1"
 DISCOVERY = "nqn.2026-12.lab:discovery"
+FAIL_UNDER_TAKEOVER = f"install nvmet-fast [ ! -e {TAKEOVER} ] && modprobe -i nvmet-fast"
 
 
 @pytest.fixture(autouse=True)
@@ -88,10 +89,9 @@ def test_a_host_keeps_its_file_system_from_stock_to_ours_and_back(guest):
 def test_a_failed_switch_is_undone_and_a_good_one_keeps_the_discovery_nqn(guest):
     guest.run(f"""
         modprobe -a nvmet-tcp nvmet-fast
-        echo {DISCOVERY} >{TREE}/discovery_nqn
+        printf {DISCOVERY} >{TREE}/discovery_nqn
         mkdir -p /etc/modprobe.d
-        echo 'install nvmet-fast [ "$CMDLINE_OPTS" = takeover=0 ] && modprobe -i nvmet-fast' \
-            >/etc/modprobe.d/broken.conf
+        echo '{FAIL_UNDER_TAKEOVER}' >/etc/modprobe.d/broken.conf
     """)
     failure = guest.attempt("nvmetctl takeover on")
     assert failure.status == 1
@@ -107,7 +107,7 @@ def test_a_failed_switch_is_undone_and_a_good_one_keeps_the_discovery_nqn(guest)
     # Not even with ours unloaded does a transport of stock's bring stock back.
     refusal = guest.attempt("rmmod nvmet_fast; modprobe nvme-loop")
     assert refusal.status
-    assert "nvme-loop needs stock nvmet" in refusal.output
+    assert "needs stock nvmet" in refusal.output
     assert loaded(guest) == set()
 
 

@@ -15,18 +15,25 @@ STOCK, OURS = "nvmet", "nvmet-fast"
 TREE = "/sys/kernel/config/nvmet"
 SETTING = "/etc/modprobe.d/nvmet-fast-takeover.conf"
 
-# Loading one of these would bring in stock nvmet as a dependency, which no alias redirects.
-UNMATCHED_TRANSPORTS = ("nvmet-rdma", "nvme-loop")
-STOCK_TRANSPORTS = ("nvmet-tcp", *UNMATCHED_TRANSPORTS)
+STOCK_TRANSPORTS = ("nvmet-tcp", "nvmet-rdma", "nvme-loop")
 
 RULES = """\
 # Written by `nvmetctl takeover on`, and removed by `nvmetctl takeover off`.
 options nvmet-fast takeover=1
 alias nvmet nvmet-fast
 alias nvmet-tcp nvmet-fast-tcp
-""" + "".join(
-    f"install {name} echo '{name} needs stock nvmet: see nvmetctl takeover' >&2; false\n"
-    for name in UNMATCHED_TRANSPORTS
+
+# These would bring in stock nvmet as a dependency, even before an install command of their own.
+alias nvmet-rdma nvmet-refused
+alias nvme-loop nvmet-refused
+install nvmet-refused echo 'this transport needs stock nvmet: see nvmetctl takeover' >&2; false
+"""
+
+# A host resends what it had queued before it learns the new target's limits.
+HOST_LIMIT = (
+    "Hosts that stay connected through a move from stock nvmet must first be limited to 1 MiB "
+    "requests, or larger queued ones fail. On each, for each disk: "
+    "echo 1024 >/sys/block/nvmeXnY/queue/max_sectors_kb"
 )
 
 
@@ -86,11 +93,12 @@ def _check_empty(target: str) -> None:
         OURS: (OURS, "nvmetctl", "clear --yes"),
     }[target]
     heading = f"nothing was changed: {name} would have to be unloaded, and {tree} is in use:"
-    raise Error(
-        f"{itemize(heading, objects, limit=10)}\n"
+    remedy = (
         f"Run `{tool} save` and `{tool} {clear}`, repeat this command, and restore the file. "
         "Or use --next-boot."
     )
+    lines = [itemize(heading, objects, limit=10), remedy] + [HOST_LIMIT] * (target == STOCK)
+    raise Error("\n".join(lines))
 
 
 def _write_setting(on: bool) -> None:
@@ -214,12 +222,15 @@ def on(next_boot: bool) -> None:
     This holds now and after every boot. A target that has to be unloaded must be empty.
     """
     with state.lock():
+        replaces_stock = _holder() == STOCK
         _check_stock_can_go()
         if next_boot:
             _write_setting(True)
         else:
             _switch_on()
     _describe()
+    if replaces_stock:
+        output.warn(HOST_LIMIT)
     _warn_of_two_owners()
 
 

@@ -65,7 +65,9 @@ def test_a_stock_target_in_use_is_named_and_left_alone(box, name):
     refusal = box.takeover("on", status=1)
     assert name in refusal
     assert "nvmetcli save" in refusal
+    assert "max_sectors_kb" in refusal
     assert not box.setting.exists()
+    assert "max_sectors_kb" in box.takeover("on", "--next-boot")
 
 
 def test_our_target_in_use_is_left_alone(box):
