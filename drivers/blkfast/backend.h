@@ -32,7 +32,7 @@ extern const struct blkfast_backend blkfast_bdev_backend;
 extern const struct blkfast_backend blkfast_file_backend;
 extern const struct blkfast_backend blkfast_null_backend;
 
-/* volume.c. The lock covers the array. */
+/* volume.c */
 extern struct mutex blkfast_volumes_lock;
 extern struct xarray blkfast_volumes;
 
@@ -45,7 +45,7 @@ void blkfast_defer_rw(struct blkfast_request *req);
 void blkfast_backlog_work(struct work_struct *work);
 
 /* bdev.c */
-void blkfast_bdev_poll(struct blkfast_poller *poller);
+bool blkfast_bdev_poll(struct blkfast_poller *poller);
 void blkfast_bdev_free_spares(struct blkfast_poller *poller);
 
 static inline bool blkfast_histograms_on(void)

@@ -8,7 +8,6 @@
  */
 #include <linux/blk-mq.h>
 #include <linux/blkdev.h>
-#include <linux/major.h>
 #include <linux/slab.h>
 
 #include "backend.h"
@@ -18,20 +17,28 @@
 /* Hardware queues remembered in one pass; any further ones may be polled more than once. */
 #define MAX_POLLED_QUEUES	32
 
+/*
+ * md waits for its superblock and bitmap whatever REQ_NOWAIT says. dm passes bios to md or nbd
+ * in the submitter's context, and its table can change at any time.
+ */
+static bool is_md_or_dm(struct gendisk *disk)
+{
+	return str_has_prefix(disk->disk_name, "md") || str_has_prefix(disk->disk_name, "dm-");
+}
+
 static enum blkfast_volume_mode bdev_mode(struct block_device *bdev)
 {
 	struct request_queue *q = bdev_get_queue(bdev);
 	bool can_poll = q->limits.features & BLK_FEAT_POLL;
 
-	/* Where md claims REQ_NOWAIT, it can take a member's BLK_STS_AGAIN for a failure. */
-	if (!bdev_nowait(bdev) || bdev->bd_disk->major == MD_MAJOR)
+	if (!bdev_nowait(bdev) || is_md_or_dm(bdev->bd_disk))
 		return BLKFAST_MODE_WORKER;
 	if (queue_is_mq(q)) {
 		if (q->tag_set->flags & BLK_MQ_F_BLOCKING)
 			return BLKFAST_MODE_WORKER;
 		can_poll = can_poll && q->tag_set->map[HCTX_TYPE_POLL].nr_queues;
 	} else if (bdev->bd_disk->fops->poll_bio) {
-		/* dm needs every bio polled by itself. An NVMe multipath head does not. */
+		/* Every bio would need a poll of its own. An NVMe multipath head's do not. */
 		can_poll = false;
 	}
 	return can_poll ? BLKFAST_MODE_POLLED : BLKFAST_MODE_INTERRUPT;
@@ -83,14 +90,16 @@ static void bio_prepare(struct bio *bio, struct blkfast_request *req, blk_opf_t 
 {
 	struct blkfast_buf *buf = req->buf;
 	u32 first = done >> buf->chunk_shift;
+	u32 skip = done - (first << buf->chunk_shift);
 
 	bio_init(bio, req->volume->bdev, NULL, 0, opf);
 	bio_set_flag(bio, BIO_CLONED);
 	bio->bi_io_vec = &buf->chunks[first];
 	bio->bi_vcnt = ((done + len - 1) >> buf->chunk_shift) - first + 1;
-	bio->bi_iter.bi_bvec_done = done - (first << buf->chunk_shift);
 	bio->bi_iter.bi_sector = (req->offset + done) >> SECTOR_SHIFT;
-	bio->bi_iter.bi_size = len;
+	bio->bi_iter.bi_size = skip + len;
+	if (skip)
+		bvec_iter_advance_single(bio->bi_io_vec, &bio->bi_iter, skip);
 }
 
 static void worker_bio_end_io(struct bio *bio)
@@ -244,7 +253,6 @@ static void submit_pieces(struct blkfast_request *req, bool poll)
 	if (poll)
 		opf |= REQ_POLLED | REQ_NOMERGE;
 	req->nr_bios = 0;
-	req->would_block = false;
 	do {
 		u32 len = piece_len(req, done);
 		struct blkfast_bio *piece = NULL;
@@ -285,8 +293,8 @@ static void bdev_submit(struct blkfast_request *req)
 			blkfast_defer(req);
 		return;
 	}
-	/* Overtaking a backlog would take the tags that it is waiting for. */
-	if (mode == BLKFAST_MODE_WORKER || atomic_read(&vol->nr_backlog)) {
+	/* Overtaking a retry would take the tag that it is waiting for. */
+	if (mode == BLKFAST_MODE_WORKER || atomic_read(&vol->nr_retries)) {
 		blkfast_defer_rw(req);
 		return;
 	}
@@ -315,8 +323,8 @@ static void poll_through(struct bio *bio, struct io_comp_batch *batch)
 	percpu_ref_put(&q->q_usage_counter);
 }
 
-/* Poll each hardware queue that has one of our bios, once. */
-void blkfast_bdev_poll(struct blkfast_poller *poller)
+/* Poll each hardware queue that has one of our bios, once. Returns whether there was any. */
+bool blkfast_bdev_poll(struct blkfast_poller *poller)
 {
 	struct {
 		struct block_device *bdev;
@@ -345,6 +353,7 @@ void blkfast_bdev_poll(struct blkfast_poller *poller)
 	}
 	if (batch.complete)
 		batch.complete(&batch);
+	return nr_seen;
 }
 
 const struct blkfast_backend blkfast_bdev_backend = {

@@ -37,7 +37,8 @@ static ssize_t blkfast_cpus_store(struct config_item *item, const char *page, si
 		ret = blkfast_placement_set_cpus(cpus);
 	free_cpumask_var(cpus);
 	if (ret == -EINVAL)
-		return blkfast_refuse(item, ret, "cpus must list CPUs among %*pbl, one of them online",
+		return blkfast_refuse(item, ret,
+				      "cpus must list CPUs among %*pbl, one of them online",
 				      cpumask_pr_args(cpu_possible_mask));
 	return ret ? blkfast_refuse(item, ret, "not every poller could be started") : len;
 }

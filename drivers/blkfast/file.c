@@ -17,8 +17,9 @@ static int file_open(struct blkfast_volume *vol, const struct blkfast_volume_con
 
 	file = filp_open(config->path, O_RDWR | O_LARGEFILE | (config->buffered ? 0 : O_DIRECT), 0);
 	if (IS_ERR(file)) {
-		*why = PTR_ERR(file) == -EINVAL ? "the file system has no direct I/O: set buffered_io" :
-						  "the file cannot be opened for writing";
+		*why = "the file cannot be opened for writing";
+		if (PTR_ERR(file) == -EINVAL)
+			*why = "the file system has no direct I/O: set buffered_io";
 		return PTR_ERR(file);
 	}
 	vol->file = file;

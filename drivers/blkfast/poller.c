@@ -11,6 +11,8 @@
 #include "backend.h"
 #include "poller.h"
 
+#define UNDISPATCHED_SPIN_NS	(10 * NSEC_PER_MSEC)
+
 u32 blkfast_spin_us __read_mostly = 50;
 
 struct blkfast_poller *blkfast_poller_alloc(unsigned int cpu)
@@ -103,7 +105,7 @@ static bool poller_pass(struct blkfast_poller *poller)
 		busy = true;
 	}
 	if (!list_empty(&poller->polled_bios))
-		blkfast_bdev_poll(poller);
+		poller->polling = blkfast_bdev_poll(poller);
 	if (!llist_empty(&poller->local)) {
 		if (blkfast_histograms_on())
 			poller_charge(poller, &poller->stats.busy_ns);
@@ -126,9 +128,9 @@ static bool poller_should_sleep(struct blkfast_poller *poller, u64 idle_since)
 {
 	u32 spin_us = READ_ONCE(blkfast_spin_us);
 
-	/* Nothing but us will complete a polled bio. */
+	/* Nothing but us will complete a polled bio, but multipath may hold it for hours. */
 	if (!list_empty(&poller->polled_bios))
-		return false;
+		return !poller->polling && poller->now - idle_since >= UNDISPATCHED_SPIN_NS;
 	if (!READ_ONCE(poller->nr_sources) || !single_task_running())
 		return true;
 	return spin_us != BLKFAST_SPIN_FOREVER &&
@@ -144,7 +146,7 @@ static void poller_sleep(struct blkfast_poller *poller)
 	}
 	poller->stats.sleeps++;
 	WRITE_ONCE(poller->asleep, true);
-	schedule();
+	schedule_timeout(list_empty(&poller->polled_bios) ? MAX_SCHEDULE_TIMEOUT : 1);
 	WRITE_ONCE(poller->asleep, false);
 	poller_charge(poller, &poller->stats.sleep_ns);
 }
@@ -190,6 +192,7 @@ void blkfast_poller_read_stats(struct blkfast_poller *poller, struct blkfast_pol
 {
 	u64 since = READ_ONCE(poller->now), now = local_clock();
 
+	/* Each counter is one word, and they need not agree. */
 	*stats = data_race(poller->stats);
 	/* A sleeping poller books its sleep only when it wakes. */
 	if (READ_ONCE(poller->asleep) && since == READ_ONCE(poller->now) && now > since)

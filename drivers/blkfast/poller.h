@@ -38,6 +38,7 @@ struct blkfast_poller {
 	unsigned int nr_spare_bios;
 	unsigned int finished;		/* requests, in this pass */
 	bool contended;			/* another task wants this CPU */
+	bool polling;			/* some of @polled_bios are at a device */
 	bool reserve_lent;
 	bool asleep;
 	u64 now;

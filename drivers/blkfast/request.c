@@ -24,6 +24,7 @@ void blkfast_submit(struct blkfast_request *req)
 {
 	blkfast_assert_on_poller(req->source);
 	req->error = 0;
+	req->would_block = false;
 	req->started = req->source->poller->now;
 	request_counters(req)->started++;
 	req->volume->backend->submit(req);
@@ -97,11 +98,14 @@ void blkfast_backlog_work(struct work_struct *work)
 
 	blk_start_plug(&plug);
 	llist_for_each_entry_safe(req, next, batch, msg.node) {
+		bool retry = req->would_block;
+
 		if (blkfast_source_stopping(req->source))
 			blkfast_request_end(req, -ECANCELED);
 		else
 			vol->backend->start_rw(req);
-		atomic_dec(&vol->nr_backlog);
+		if (retry)
+			atomic_dec(&vol->nr_retries);
 		cond_resched();
 	}
 	blk_finish_plug(&plug);
@@ -113,7 +117,8 @@ void blkfast_defer_rw(struct blkfast_request *req)
 {
 	struct blkfast_volume *vol = req->volume;
 
-	atomic_inc(&vol->nr_backlog);
+	if (req->would_block)
+		atomic_inc(&vol->nr_retries);
 	if (llist_add(&req->msg.node, &vol->backlog))
-		queue_work(vol->wq, &vol->backlog_work);
+		queue_work(vol->backlog_wq, &vol->backlog_work);
 }

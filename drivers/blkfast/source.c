@@ -54,7 +54,7 @@ static void source_woken(struct blkfast_msg *msg)
 {
 	struct blkfast_source *src = container_of(msg, struct blkfast_source, wake);
 
-	/* Pairs with blkfast_source_wake(): either it posts again, or we see what it woke us for. */
+	/* Pairs with blkfast_source_wake(): it posts again, or we see what it woke us for. */
 	if (xchg(&src->flags, 0) & BIT(SOURCE_TIMED_OUT))
 		src->ops->timeout(src);
 	source_ready(src);

@@ -11,7 +11,7 @@
 /* The threads that one volume's blocking requests may occupy. */
 #define VOLUME_MAX_WORKERS	64
 
-DEFINE_MUTEX(blkfast_volumes_lock);
+DEFINE_MUTEX(blkfast_volumes_lock);	/* covers the array */
 DEFINE_XARRAY_ALLOC1(blkfast_volumes);
 
 static const struct blkfast_backend *choose_backend(const struct blkfast_volume_config *config,
@@ -90,7 +90,9 @@ static int volume_setup(struct blkfast_volume *vol, const struct blkfast_volume_
 		/* Its own, so that a frozen volume holds up no other. */
 		vol->wq = alloc_workqueue("blkfast-volume", WQ_UNBOUND | WQ_MEM_RECLAIM,
 					  VOLUME_MAX_WORKERS);
-		if (!vol->wq)
+		vol->backlog_wq = alloc_workqueue("blkfast-backlog", WQ_UNBOUND | WQ_MEM_RECLAIM,
+						  1);
+		if (!vol->wq || !vol->backlog_wq)
 			return -ENOMEM;
 	}
 	guard(mutex)(&blkfast_volumes_lock);
@@ -146,6 +148,8 @@ void blkfast_volume_close(struct blkfast_volume *vol)
 	}
 	if (vol->wq)
 		destroy_workqueue(vol->wq);
+	if (vol->backlog_wq)
+		destroy_workqueue(vol->backlog_wq);
 	/* A worker's plain fput() would leave the device busy for another tick. */
 	if (vol->file)
 		__fput_sync(vol->file);
@@ -181,7 +185,7 @@ void blkfast_volume_count(const struct blkfast_volume *vol, struct blkfast_count
 		const u64 *from = (const u64 *)per_cpu_ptr(vol->counters, cpu);
 
 		for (size_t i = 0; i < sizeof(*sum) / sizeof(u64); i++)
-			to[i] += data_race(from[i]);
+			to[i] += READ_ONCE(from[i]);
 	}
 }
 EXPORT_SYMBOL_GPL(blkfast_volume_count);

@@ -107,6 +107,7 @@ struct nvf_ns {
 	struct blkfast_volume *volume;
 	u32 nsid;
 	u32 ana_group;
+	u32 identity;			/* a hash of the ids and the path; never 0 */
 	uuid_t uuid;
 	uuid_t nguid;
 	struct nvf_subsys *subsys;

@@ -7,6 +7,8 @@
 #define IN_COMMAND(field)	offsetof(struct nvmf_connect_command, field)
 #define IN_DATA(field)		(BIT(16) | offsetof(struct nvmf_connect_data, field))
 
+#define MAX_ADMIN_DEPTH		256
+
 struct connect {
 	struct nvf_req *req;
 	struct nvf_queue *queue;
@@ -49,7 +51,7 @@ static u16 check_fields(struct connect *c)
 		return refuse_field(c, IN_DATA(subsysnqn), "malformed subsystem NQN");
 	if (!nvf_nqn_valid(c->data->hostnqn))
 		return refuse_field(c, IN_DATA(hostnqn), "malformed host NQN");
-	if (!c->sqsize || c->sqsize >= (c->qid ? c->queue->limits.max_depth : NVF_MAX_DEPTH))
+	if (!c->sqsize || c->sqsize >= (c->qid ? c->queue->limits.max_depth : MAX_ADMIN_DEPTH))
 		return refuse_field(c, IN_COMMAND(sqsize), "queue size out of range");
 	return NVME_SC_SUCCESS;
 }
@@ -65,7 +67,8 @@ static u16 check_access(struct connect *c, struct nvf_subsys *subsys)
 	if (!nvf_subsys_admits(subsys, c->data->hostnqn)) {
 		/* Such a host need not learn what other ports serve. */
 		if (!linked)
-			return refuse_field(c, IN_DATA(subsysnqn), "the subsystem is not on this port");
+			return refuse_field(c, IN_DATA(subsysnqn),
+					    "the subsystem is not on this port");
 		return refuse(c, NVME_SC_CONNECT_INVALID_HOST | NVME_STATUS_DNR,
 			      "the host is not in allowed_hosts");
 	}
@@ -85,7 +88,7 @@ static u16 connect_admin(struct connect *c, struct nvf_subsys *subsys)
 	c->queue->ctrl = nvf_ctrl_create(subsys, c->queue, c->data,
 					 le32_to_cpu(c->req->cmd.connect.kato));
 	if (!c->queue->ctrl)
-		return refuse(c, NVME_SC_CONNECT_CTRL_BUSY, "no controller id or no memory is free");
+		return refuse(c, NVME_SC_CONNECT_CTRL_BUSY, "out of controller ids or of memory");
 	return NVME_SC_SUCCESS;
 }
 
@@ -99,7 +102,8 @@ static u16 connect_io(struct connect *c, struct nvf_subsys *subsys)
 		return refuse_field(c, IN_DATA(cntlid), "no such controller") & ~NVME_STATUS_DNR;
 	if (strcmp(ctrl->hostnqn, c->data->hostnqn) || ctrl->port != c->queue->port ||
 	    !uuid_equal(&ctrl->hostid, &c->data->hostid))
-		return refuse_field(c, IN_DATA(cntlid), "the controller is another host's or port's");
+		return refuse_field(c, IN_DATA(cntlid),
+				    "the controller is another host's or port's");
 	if (c->qid > ctrl->qid_max)
 		return refuse_field(c, IN_COMMAND(qid), "queue id out of range");
 	status = nvf_ctrl_add_queue(ctrl, c->queue, c->qid);

@@ -6,6 +6,7 @@
 #include "fence.h"
 
 #define DISCOVERY_KATO_MS	120000
+#define MAX_DISCOVERY_KATO_MS	3600000
 /*
  * A host that resets or shuts down closes its I/O queues first, and then still
  * needs the admin queue to write CC.
@@ -14,6 +15,14 @@
 
 #define SQES_SHIFT		6
 #define CQES_SHIFT		4
+
+/* Anyone may have a discovery controller, so none is kept for a host that stays silent. */
+static u32 effective_kato(const struct nvf_subsys *subsys, u32 kato_ms)
+{
+	if (subsys->discovery)
+		return min_t(u32, kato_ms ?: DISCOVERY_KATO_MS, MAX_DISCOVERY_KATO_MS);
+	return kato_ms;
+}
 
 /* NULL if out of memory or of controller ids. */
 struct nvf_ctrl *nvf_ctrl_create(struct nvf_subsys *subsys, struct nvf_queue *admin,
@@ -43,7 +52,7 @@ struct nvf_ctrl *nvf_ctrl_create(struct nvf_subsys *subsys, struct nvf_queue *ad
 	ctrl->hostid = data->hostid;
 	strscpy(ctrl->hostnqn, data->hostnqn);
 	strscpy(ctrl->subsysnqn, data->subsysnqn);
-	ctrl->kato_ms = !kato_ms && subsys->discovery ? DISCOVERY_KATO_MS : kato_ms;
+	ctrl->kato_ms = effective_kato(subsys, kato_ms);
 	ctrl->last_active = jiffies;
 	ctrl->temperature_limits[0] = U16_MAX;
 	ctrl->queues[0] = admin;
@@ -182,6 +191,7 @@ void nvf_ctrl_check_deadline(struct nvf_ctrl *ctrl)
 {
 	const char *reason = "the keep-alive timer expired";
 	unsigned long deadline;
+	long left;
 
 	guard(spinlock)(&ctrl->lock);
 	if (!ctrl->queues[0])
@@ -195,8 +205,10 @@ void nvf_ctrl_check_deadline(struct nvf_ctrl *ctrl)
 	} else {
 		return;
 	}
-	if (time_before(jiffies, deadline))
-		blkfast_source_timer(&ctrl->queues[0]->source, deadline);
+	/* A timer fires up to an eighth late, and the host fails over on time. */
+	left = deadline - jiffies;
+	if (left > 0)
+		blkfast_source_timer(&ctrl->queues[0]->source, deadline - left / 8);
 	else
 		ctrl_end(ctrl, reason);
 }
@@ -204,6 +216,6 @@ void nvf_ctrl_check_deadline(struct nvf_ctrl *ctrl)
 void nvf_ctrl_set_kato(struct nvf_ctrl *ctrl, u32 kato_ms)
 {
 	scoped_guard(spinlock, &ctrl->lock)
-		ctrl->kato_ms = kato_ms;
+		ctrl->kato_ms = effective_kato(ctrl->subsys, kato_ms);
 	nvf_ctrl_check_deadline(ctrl);
 }

@@ -5,7 +5,7 @@
 #include "config.h"
 
 /* Activity is recorded this coarsely, to keep writes off a cache line that queues share. */
-#define NVF_ACTIVITY_GRAIN	(HZ / 2)
+#define NVF_ACTIVITY_GRAIN	(HZ / 50)
 
 /* The features that are only stored, by identifier. */
 #define NVF_STORED_FEATURES	(NVME_FEAT_WRITE_ATOMIC + 1)

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Deciding whether a command may run. Everything in it is the host's to choose. */
-#include <kunit/visibility.h>
+#include <compat/kunit.h>
 
 #include "command.h"
 #include "ctrl.h"
@@ -18,7 +18,8 @@ static u16 find_op(struct nvf_req *req)
 		/* Connect comes first, and once. */
 		if (queue->live == (type == nvme_fabrics_type_connect))
 			return OUT_OF_SEQUENCE;
-		req->op = queue->qid ? NULL : nvf_op_find(nvf_fabrics_ops, NVF_NR_FABRICS_OPS, type);
+		req->op = queue->qid ? NULL :
+			  nvf_op_find(nvf_fabrics_ops, NVF_NR_FABRICS_OPS, type);
 	} else if (likely(queue->live && queue->qid)) {
 		req->op = nvf_op_find(nvf_io_ops, NVF_NR_IO_OPS, opcode);
 	} else if (queue->live && nvf_ctrl_ready(queue->ctrl)) {
@@ -46,6 +47,9 @@ static u16 get_ns(struct nvf_req *req)
 			return NVME_SC_INTERNAL_PATH_ERROR;
 		return NVF_INVALID_NS;
 	}
+	/* While the request waited, its NSID may have gone to another disk. */
+	if (unlikely(req->ns_identity) && req->ns_identity != ns->identity)
+		return NVF_INVALID_NS;
 
 	switch (READ_ONCE(req->queue->port->ana_state[READ_ONCE(ns->ana_group)])) {
 	case NVME_ANA_OPTIMIZED:
@@ -84,11 +88,16 @@ u16 nvf_req_decode(struct nvf_req *req)
 			return status;
 	}
 	needed = op->length ? op->length(req) : 0;
+	/*
+	 * After reconnecting, Linux resends what it built for the limit that it knew before, which
+	 * for stock nvmet is none. Invalid Field, as specified, would lose those writes. A path
+	 * error has a multipath host split them again.
+	 */
 	if (unlikely(needed > req->queue->limits.max_transfer))
-		return NVF_INVALID_FIELD;
+		return req->ns ? NVME_SC_INTERNAL_PATH_ERROR : NVF_INVALID_FIELD;
 	if (unlikely(req->len != needed) &&
 	    !(op->flags & NVF_OP_PADDED && req->len > needed && req->len <= SZ_4K))
 		return NVME_SC_SGL_INVALID_DATA | NVME_STATUS_DNR;
 	return op->check ? op->check(req) : NVME_SC_SUCCESS;
 }
-EXPORT_SYMBOL_IF_KUNIT(nvf_req_decode);
+EXPORT_SYMBOL_FOR_TESTS(nvf_req_decode);

@@ -14,6 +14,7 @@
 #define ANACAP_ALL_STATES	0x1f
 #define ANA_TRANSITION_SECONDS	10
 #define KAS_ONE_SECOND		10
+#define NSFEAT_OPTIMAL_SIZES	BIT(4)
 
 /* Identify Namespace, independent of the command set. Older headers lack it. */
 struct independent_ns {
@@ -109,7 +110,7 @@ static void identify_ns(struct nvf_ctrl *ctrl, struct nvf_ns *ns, struct nvme_id
 	id->nsattr = vol->read_only ? NVME_NS_ATTR_RO : 0;
 	export_uuid(id->nguid, &ns->nguid);
 
-	id->nsfeat = NVME_NS_FEAT_IO_OPT;
+	id->nsfeat = NSFEAT_OPTIMAL_SIZES;
 	id->npwg = geometry(vol, vol->physical_block_size);
 	id->npwa = id->npwg;
 	id->npdg = geometry(vol, vol->discard_granularity);

@@ -76,7 +76,7 @@ static u64 rw_length(const struct nvf_req *req)
 
 static u16 rw_check(const struct nvf_req *req)
 {
-	return likely(in_volume(req, rw_block(req), rw_count(req))) ? NVME_SC_SUCCESS : OUT_OF_RANGE;
+	return in_volume(req, rw_block(req), rw_count(req)) ? NVME_SC_SUCCESS : OUT_OF_RANGE;
 }
 
 static void read_after_flush(struct blkfast_request *io, int error)

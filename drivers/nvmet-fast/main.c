@@ -36,7 +36,7 @@ static void __exit nvf_exit(void)
 {
 	nvf_configfs_exit();
 	destroy_workqueue(nvf_wq);
-	/* A namespace's last reference may have gone in an RCU callback that is still in our code. */
+	/* The RCU callback that dropped a namespace's last reference may still be in our code. */
 	rcu_barrier();
 }
 module_exit(nvf_exit);

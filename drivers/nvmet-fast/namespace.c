@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Bringing namespaces into service and draining them out of it. */
+#include <linux/jhash.h>
 #include <linux/slab.h>
 
 #include "aen.h"
@@ -32,6 +33,14 @@ static void ns_drained(struct percpu_ref *ref)
 static bool same_id(const uuid_t *a, const uuid_t *b)
 {
 	return !uuid_is_null(a) && uuid_equal(a, b);
+}
+
+static u32 ns_identity(const struct nvf_ns_config *config)
+{
+	u32 hash = jhash(config->volume.path, strlen(config->volume.path), 0);
+
+	hash = jhash(&config->uuid, sizeof(config->uuid), hash);
+	return jhash(&config->nguid, sizeof(config->nguid), hash) ?: 1;
 }
 
 static int ns_publish(struct nvf_ns *ns, struct config_item *item)
@@ -87,6 +96,7 @@ int nvf_ns_enable(struct nvf_ns_config *config)
 		ret = blkfast_refuse(item, PTR_ERR(ns->volume), "%s", why);
 		goto exit_ref;
 	}
+	ns->identity = ns_identity(config);
 	ret = ns_publish(ns, item);
 	if (ret)
 		goto close_volume;

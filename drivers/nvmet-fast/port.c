@@ -54,6 +54,9 @@ static int port_listen(struct nvf_port *port)
 
 	if (address->trtype == NVF_UNSET)
 		return blkfast_refuse(item, -EINVAL, "addr_trtype is not set");
+	if (address->treq_botched || address->tsas_botched)
+		return blkfast_refuse(item, -EINVAL, "the last write to %s was refused",
+				      address->treq_botched ? "addr_treq" : "addr_tsas");
 	if (address->tls || address->treq == NVMF_TREQ_REQUIRED)
 		return blkfast_refuse(item, -EOPNOTSUPP,
 				      "it asks for a secure channel, and TLS is not supported");

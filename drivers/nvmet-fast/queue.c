@@ -174,7 +174,8 @@ static void queue_describe(struct blkfast_source *src, struct blkfast_source_inf
 	info->transport = queue->transport->name;
 	info->address = queue->peer;
 	info->port = queue->port->endpoint.portid;
-	info->buffer_bytes = data_race(queue->cache.cached_bytes + queue->cache.lent_bytes);
+	info->buffer_bytes = READ_ONCE(queue->cache.cached_bytes) +
+			     READ_ONCE(queue->cache.lent_bytes);
 	info->state = live ? BLKFAST_CONNECTION_LIVE : BLKFAST_CONNECTION_CONNECTING;
 	if (READ_ONCE(queue->closed))
 		info->state = BLKFAST_CONNECTION_DRAINING;
@@ -217,13 +218,16 @@ int nvf_queue_alloc_slots(struct nvf_queue *queue, u16 depth)
 	queue->slots = kvcalloc(depth - 1, queue->transport->req_size, GFP_KERNEL);
 	queue->spare = blkfast_buf_alloc(max_t(u32, queue->limits.inline_size, NVF_MIN_IN_CAPSULE),
 					 GFP_KERNEL);
-	return queue->slots && queue->spare ? 0 : -ENOMEM;
+	queue->pages_held = kcalloc(NVF_MAX_NSID + 1, sizeof(*queue->pages_held), GFP_KERNEL);
+	return queue->slots && queue->spare && queue->pages_held ? 0 : -ENOMEM;
 }
 
 void nvf_queue_free_slots(struct nvf_queue *queue)
 {
 	kvfree(queue->slots);
 	blkfast_buf_free(queue->spare);
+	kfree(queue->pages_held);
+	queue->pages_held = NULL;
 	queue->slots = NULL;
 	queue->spare = NULL;
 }

@@ -14,8 +14,12 @@
 #define CREATE_TRACE_POINTS
 #include "trace.h"
 
-/* What a host that stops reading, or withholds data, can make one queue hold. */
-#define QUEUE_MAX_LENT_BYTES	SZ_32M
+/*
+ * What a host that stops reading, or withholds data, can make a queue hold. It is counted
+ * for each namespace, or one with a frozen backend would starve the others. Admin
+ * commands, which anyone may send to discovery, get one buffer at a time.
+ */
+#define MAX_PAGES_HELD		(SZ_32M / PAGE_SIZE)
 #define RESERVE_PATIENCE	(30 * HZ)
 
 /* Get the buffer for data in a capsule. On failure ->receive will be called again. */
@@ -39,18 +43,23 @@ EXPORT_SYMBOL_GPL(nvf_req_capsule_buffer);
 static bool get_buffer(struct nvf_req *req)
 {
 	struct nvf_queue *queue = req->queue;
+	u16 *account = queue->live ? &queue->pages_held[req->ns ? req->ns->nsid : 0] : NULL;
 
 	if (req->ns && blkfast_volume_is_null(req->ns->volume) && !nvme_is_write(&req->cmd)) {
 		req->buf = blkfast_zeroes;
 		return true;
 	}
-	if (unlikely(queue->cache.lent_bytes >= QUEUE_MAX_LENT_BYTES)) {
+	if (unlikely(account && *account >= (req->ns ? MAX_PAGES_HELD : 1))) {
 		queue->waiting = true;
 		return false;
 	}
 	req->buf = blkfast_cache_get(&queue->cache, req->len);
-	if (likely(req->buf))
+	if (likely(req->buf)) {
+		req->account = account;
+		if (likely(account))
+			*account += BIT(req->buf->order);
 		return true;
+	}
 
 	req->buf = queue->live ? blkfast_reserve_borrow(&queue->source, req->len) : NULL;
 	if (!req->buf) {
@@ -73,6 +82,9 @@ static void put_buffer(struct nvf_req *req)
 	} else if (unlikely(queue->spare_lent && req->buf == queue->spare)) {
 		queue->spare_lent = false;
 	} else if (req->buf->kind == BLKFAST_BUF_OWNED) {
+		if (req->account)
+			*req->account -= BIT(req->buf->order);
+		req->account = NULL;
 		blkfast_cache_put(&queue->cache, req->buf);
 	}
 	req->buf = NULL;
@@ -144,16 +156,21 @@ static void req_work(struct work_struct *work)
 	blkfast_post(&req->queue->source, &req->worked);
 }
 
+/* A request that waits must not hold up its namespace's removal. It is decoded again later. */
+static void let_go_of_ns(struct nvf_req *req)
+{
+	if (req->ns)
+		req->ns_identity = req->ns->identity;
+	nvf_req_put_ns(req);
+}
+
 static void park(struct nvf_req *req)
 {
-	nvf_req_put_ns(req);
+	let_go_of_ns(req);
 	list_add_tail(&req->node, &req->queue->parked);
 }
 
-/*
- * Take a request as far as it can go. One that has to wait lets go of its namespace,
- * so that no host can hold up a removal, and is decoded afresh when it comes back.
- */
+/* Take a request as far as it can go. */
 void nvf_req_start(struct nvf_req *req)
 {
 	struct nvf_queue *queue = req->queue;
@@ -165,6 +182,11 @@ void nvf_req_start(struct nvf_req *req)
 		return;
 	}
 	if (req->op->flags & NVF_OP_WRITES && nvf_fence_blocks(queue, req->ns->nsid)) {
+		/* The wait may be long, and the whole poller needs its reserve. */
+		if (req == queue->reserve_user) {
+			nvf_req_complete(req, NVME_SC_INTERNAL_PATH_ERROR);
+			return;
+		}
 		nvf_queue_retry(queue);
 		park(req);
 		return;
@@ -175,7 +197,7 @@ void nvf_req_start(struct nvf_req *req)
 			return;
 		}
 		if (nvme_is_write(&req->cmd)) {
-			nvf_req_put_ns(req);
+			let_go_of_ns(req);
 			queue->transport->fetch(req);
 			blkfast_source_respond(&queue->source);
 			return;

@@ -6,7 +6,9 @@
 
 #include "fence.h"
 
-DEFINE_MUTEX(nvf_config_lock);
+#define MAX_DISCOVERY_CTRLS	4096
+
+DEFINE_MUTEX(nvf_config_lock);	/* see config.h */
 LIST_HEAD(nvf_subsystems);
 LIST_HEAD(nvf_hosts);
 struct nvf_subsys nvf_discovery = { .discovery = true };
@@ -22,7 +24,7 @@ void nvf_subsys_init(struct nvf_subsys *subsys, const char *nqn)
 	INIT_LIST_HEAD(&subsys->links);
 	INIT_LIST_HEAD(&subsys->allowed_hosts);
 	subsys->cntlid_min = NVME_CNTLID_MIN;
-	subsys->cntlid_max = NVME_CNTLID_MAX;
+	subsys->cntlid_max = subsys->discovery ? MAX_DISCOVERY_CTRLS : NVME_CNTLID_MAX;
 	subsys->qid_max = subsys->discovery ? 0 : NVF_MAX_QID;
 	subsys->version = NVME_VS(1, 3, 0);
 	strscpy(subsys->nqn, nqn);

@@ -104,7 +104,8 @@ struct blkfast_volume {
 
 	/* Reads and writes that wait for the worker. */
 	struct llist_head backlog ____cacheline_aligned_in_smp;
-	atomic_t nr_backlog;
+	atomic_t nr_retries;		/* those that the poller tried first */
+	struct workqueue_struct *backlog_wq;	/* apart, so that slow zeroing cannot fill it */
 	struct work_struct backlog_work;
 };
 

@@ -34,6 +34,9 @@ struct nvf_address {
 	u8 adrfam;
 	u8 treq;
 	bool tls;
+	/* The last write of either was refused, so what was meant is unknown. */
+	bool treq_botched;
+	bool tsas_botched;
 	char traddr[NVMF_TRADDR_SIZE + 1];
 	char trsvcid[NVMF_TRSVCID_SIZE + 1];
 };
@@ -59,7 +62,9 @@ struct nvf_req {
 	/* The core's. */
 	const struct nvf_op *op;
 	struct nvf_ns *ns;		/* with a reference, while it executes */
+	u16 *account;			/* the queue->pages_held entry that counts @buf */
 	u64 started;			/* 0 while free or waiting for an event */
+	u32 ns_identity;		/* of the namespace that it let go of, or 0 */
 	u16 next_range;
 	union {
 		struct blkfast_request io;
@@ -88,6 +93,7 @@ struct nvf_queue {
 	struct nvf_subsys *subsys;
 	struct blkfast_buf *spare;	/* kept for data in a capsule */
 	void *slots;			/* @depth - 1 requests; @first_slot is the other */
+	u16 *pages_held;		/* in buffers, by NSID; admin commands use 0 */
 	u16 qid;
 	u16 depth;
 	bool no_sq_flow;
@@ -194,6 +200,7 @@ static inline struct nvf_req *nvf_req_alloc(struct nvf_queue *queue)
 		list_del(&req->node);
 		WRITE_ONCE(req->started, queue->now);
 		req->cqe.result.u64 = 0;
+		req->ns_identity = 0;
 		queue->nr_busy++;
 	}
 	return req;

@@ -7,6 +7,7 @@ import re
 import shlex
 import shutil
 import socket
+import subprocess
 import tempfile
 import time
 from collections.abc import Sequence
@@ -21,7 +22,7 @@ KMEMLEAK = "/sys/kernel/debug/kmemleak"
 KMEMLEAK_MIN_AGE_SECONDS = 5
 COMMAND_LINE = (
     "console=ttyS0 loglevel=5 log_buf_len=4M net.ifnames=0 mitigations=off nokaslr no_timer_check "
-    "panic=-1 oops=panic panic_on_warn=1 sysrq_always_enabled"
+    "panic=-1 oops=panic panic_on_warn=1 unknown_nmi_panic panic_print=0xc0"
 )
 TROUBLE = re.compile(
     r"WARNING:|BUG:|UBSAN:|ODEBUG:|Oops|Call Trace:|blocked for more than|detected stall"
@@ -154,11 +155,10 @@ class Guest:
         return GuestDied("\n".join([reason, *console[-400:], self.qemu.log.read_text()]))
 
     def _dump_tasks(self) -> None:
-        """Ask a hung kernel, by SysRq, where it is stuck."""
-        for key in "9lw":
-            keys = [{"type": "qcode", "data": name} for name in ("alt", "sysrq", key)]
-            self.qemu.qmp("send-key", keys=keys)
-            time.sleep(2)
+        """Make a hung kernel panic, which prints its CPUs and blocked tasks."""
+        self.qemu.qmp("inject-nmi")
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.qemu.process.wait(30)
 
     def _read_until(self, end: bytes, timeout: float, doing: str) -> bytes:
         deadline = time.monotonic() + timeout

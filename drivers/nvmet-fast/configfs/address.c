@@ -63,6 +63,17 @@ static int parse_choice(struct config_item *item, const char *attr, const char *
 	       nvf_parse_choice(item, attr, page, choices, value);
 }
 
+/* Tools carry on after a refused write. A mistyped "tls1.3" must not leave a plain port. */
+static int parse_security(struct config_item *item, const char *attr, const char *page,
+			  const struct nvf_choice *choices, u8 *value, bool *botched)
+{
+	int ret = parse_choice(item, attr, page, choices, value);
+
+	if (!to_endpoint(item)->enabled)
+		*botched = ret && !sysfs_streq(page, "");
+	return ret;
+}
+
 static int store_word(struct config_item *item, const char *attr, const char *page, size_t max_len,
 		      char *word)
 {
@@ -117,7 +128,8 @@ static ssize_t addr_trtype_show(struct config_item *item, char *page)
 static ssize_t addr_trtype_store(struct config_item *item, const char *page, size_t len)
 {
 	guard(mutex)(&nvf_config_lock);
-	return parse_choice(item, "addr_trtype", page, transports, &to_address(item)->trtype) ?: len;
+	return parse_choice(item, "addr_trtype", page, transports,
+			    &to_address(item)->trtype) ?: len;
 }
 
 static ssize_t addr_treq_show(struct config_item *item, char *page)
@@ -131,11 +143,12 @@ static ssize_t addr_treq_store(struct config_item *item, const char *page, size_
 	int ret;
 
 	guard(mutex)(&nvf_config_lock);
-	ret = parse_choice(item, "addr_treq", page, requirements, &treq);
+	ret = parse_security(item, "addr_treq", page, requirements, &treq,
+			     &to_address(item)->treq_botched);
 	if (ret)
 		return ret;
 	if (to_address(item)->tls && treq == NVMF_TREQ_NOT_SPECIFIED)
-		return blkfast_refuse(item, -EINVAL, "with TLS, addr_treq must say if it is required");
+		return blkfast_refuse(item, -EINVAL, "with TLS, addr_treq must be specified");
 	to_address(item)->treq = treq;
 	return len;
 }
@@ -163,7 +176,8 @@ static ssize_t addr_tsas_store(struct config_item *item, const char *page, size_
 	u8 tls;
 
 	guard(mutex)(&nvf_config_lock);
-	ret = parse_choice(item, "addr_tsas", page, subtypes(address), &tls);
+	ret = parse_security(item, "addr_tsas", page, subtypes(address), &tls,
+			     &address->tsas_botched);
 	if (ret)
 		return ret;
 	if (tls && address->treq == NVMF_TREQ_NOT_SPECIFIED)

@@ -61,7 +61,7 @@ static ssize_t store_key(struct config_item *item, struct nvf_host_key *key, con
 	key->botched = !sysfs_streq(page, "") && !key_well_formed(page);
 	if (key->botched)
 		return blkfast_refuse(item, -EINVAL,
-				      "malformed key; the host is refused until it is set or cleared");
+				      "malformed key; the host is out until it is set or cleared");
 	strscpy_pad(key->text, page);
 	strreplace(key->text, '\n', '\0');
 	return len;
@@ -119,7 +119,8 @@ static ssize_t host_dhchap_dhgroup_show(struct config_item *item, char *page)
 static ssize_t host_dhchap_dhgroup_store(struct config_item *item, const char *page, size_t len)
 {
 	guard(mutex)(&nvf_config_lock);
-	return nvf_parse_choice(item, "dhchap_dhgroup", page, dhgroups, &to_host(item)->dhgroup) ?: len;
+	return nvf_parse_choice(item, "dhchap_dhgroup", page, dhgroups,
+				&to_host(item)->dhgroup) ?: len;
 }
 CONFIGFS_ATTR(host_, dhchap_dhgroup);
 

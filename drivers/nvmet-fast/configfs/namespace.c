@@ -108,8 +108,8 @@ static int store_guid(struct config_item *item, const char *attr, const char *pa
 	if (ret)
 		return ret;
 	if (!parse_guid(page, loose, &id))
-		return blkfast_refuse(item, -EINVAL, "%s must be hex digits in groups of 8-4-4-4-12",
-				      attr);
+		return blkfast_refuse(item, -EINVAL,
+				      "%s must be hex digits in groups of 8-4-4-4-12", attr);
 	*field = id;
 	return 0;
 }
@@ -224,7 +224,7 @@ static ssize_t ns_revalidate_size_store(struct config_item *item, const char *pa
 
 	guard(mutex)(&config->lock);
 	if (kstrtobool(page, &go) || !go || !config->enabled)
-		return blkfast_refuse(item, -EINVAL, "revalidate_size takes 1, while it is enabled");
+		return blkfast_refuse(item, -EINVAL, "revalidate_size takes 1, while enabled");
 	guard(mutex)(&nvf_config_lock);
 	nvf_ns_revalidate(config->enabled);
 	return len;

@@ -15,7 +15,8 @@ static int store_param(struct config_item *item, const char *attr, const char *p
 	if (ret)
 		return ret;
 	if (kstrtoint(page, 0, &value) || value > max)
-		return blkfast_refuse(item, -EINVAL, "%s must be -1 or a number up to %d", attr, max);
+		return blkfast_refuse(item, -EINVAL, "%s must be -1 or a number up to %d", attr,
+				      max);
 	*param = value;
 	return 0;
 }

@@ -39,7 +39,7 @@ static ssize_t subsys_attr_allow_any_host_store(struct config_item *item, const 
 	guard(mutex)(&nvf_config_lock);
 	if (any && !list_empty(&subsys->allowed_hosts))
 		return blkfast_refuse(item, -EINVAL,
-				      "attr_allow_any_host cannot be set while it has allowed_hosts");
+				      "attr_allow_any_host conflicts with its allowed_hosts");
 	if (any != subsys->allow_any_host) {
 		subsys->allow_any_host = any;
 		nvf_aen_access_changed(subsys);
@@ -70,7 +70,8 @@ static ssize_t subsys_attr_serial_store(struct config_item *item, const char *pa
 
 static ssize_t subsys_attr_model_store(struct config_item *item, const char *page, size_t len)
 {
-	return store_identity(item, "attr_model", page, NVF_MODEL_LEN, to_subsys(item)->model) ?: len;
+	return store_identity(item, "attr_model", page, NVF_MODEL_LEN,
+			      to_subsys(item)->model) ?: len;
 }
 
 static ssize_t subsys_attr_firmware_store(struct config_item *item, const char *page, size_t len)
@@ -129,7 +130,8 @@ static int store_u16(struct config_item *item, const char *attr, const char *pag
 static ssize_t subsys_attr_vendor_id_store(struct config_item *item, const char *page, size_t len)
 {
 	guard(mutex)(&nvf_config_lock);
-	return store_u16(item, "attr_vendor_id", page, 0, U16_MAX, &to_subsys(item)->vendor_id) ?: len;
+	return store_u16(item, "attr_vendor_id", page, 0, U16_MAX,
+			 &to_subsys(item)->vendor_id) ?: len;
 }
 
 static ssize_t subsys_attr_subsys_vendor_id_store(struct config_item *item, const char *page,
@@ -146,7 +148,8 @@ static ssize_t subsys_attr_cntlid_min_store(struct config_item *item, const char
 
 	guard(mutex)(&nvf_config_lock);
 	return store_u16(item, "attr_cntlid_min", page, NVME_CNTLID_MIN,
-			 min_t(u16, subsys->cntlid_max, NVME_CNTLID_MAX), &subsys->cntlid_min) ?: len;
+			 min_t(u16, subsys->cntlid_max, NVME_CNTLID_MAX),
+			 &subsys->cntlid_min) ?: len;
 }
 
 static ssize_t subsys_attr_cntlid_max_store(struct config_item *item, const char *page, size_t len)
@@ -237,7 +240,8 @@ static struct config_group *subsystems_make(struct config_group *group, const ch
 		return ERR_PTR(-ENOMEM);
 	nvf_subsys_init(subsys, name);
 	config_group_init_type_name(&subsys->group, name, &nvf_subsys_type);
-	nvf_add_folder(&subsys->group, &subsys->namespaces_group, "namespaces", &nvf_namespaces_type);
+	nvf_add_folder(&subsys->group, &subsys->namespaces_group, "namespaces",
+		       &nvf_namespaces_type);
 	nvf_add_folder(&subsys->group, &subsys->allowed_hosts_group, "allowed_hosts",
 		       &nvf_allowed_hosts_type);
 	nvf_add_folder(&subsys->group, &subsys->passthru.group, "passthru", &nvf_passthru_type);

@@ -34,7 +34,8 @@ int nvf_parse_text(struct config_item *item, const char *attr, const char *page,
 	while (isascii(page[len]) && isprint(page[len]))
 		len++;
 	if (len < min_len || len > max_len || !sysfs_streq(page + len, ""))
-		return blkfast_refuse(item, -EINVAL, "%s must be %zu to %zu printable ASCII characters",
+		return blkfast_refuse(item, -EINVAL,
+				      "%s must be %zu to %zu printable ASCII characters",
 				      attr, min_len, max_len);
 	memcpy(text, page, len);
 	text[len] = '\0';

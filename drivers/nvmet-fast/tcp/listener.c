@@ -39,7 +39,9 @@ static void accept_all(struct work_struct *work)
 
 static int listener_woke(struct wait_queue_entry *wait, unsigned int mode, int sync, void *key)
 {
-	queue_delayed_work(system_long_wq, &container_of(wait, struct listener, wait)->accept_work, 0);
+	struct listener *listener = container_of(wait, struct listener, wait);
+
+	queue_delayed_work(system_long_wq, &listener->accept_work, 0);
 	return 0;
 }
 

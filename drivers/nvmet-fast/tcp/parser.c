@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
-#include <kunit/visibility.h>
+#include <compat/kunit.h>
 #include <linux/crc32c.h>
-#include <linux/export.h>
 #include <linux/unaligned.h>
 
 #include "parser.h"
@@ -204,4 +203,4 @@ enum nvf_tcp_event nvf_tcp_parse(struct nvf_tcp_parser *p, const u8 **data, size
 {
 	return p->stage < PAYLOAD ? parse_header(p, data, len) : parse_payload(p, data, len);
 }
-EXPORT_SYMBOL_IF_KUNIT(nvf_tcp_parse);
+EXPORT_SYMBOL_FOR_TESTS(nvf_tcp_parse);

@@ -68,7 +68,9 @@ static u16 check_sgl(struct nvf_req *req, u32 in_capsule)
 		return NVME_SC_SGL_INVALID_TYPE | NVME_STATUS_DNR;
 	if (sgl->addr)
 		return NVME_SC_SGL_INVALID_OFFSET | NVME_STATUS_DNR;
-	return req->len == in_capsule ? NVME_SC_SUCCESS : NVME_SC_SGL_INVALID_DATA | NVME_STATUS_DNR;
+	if (req->len != in_capsule)
+		return NVME_SC_SGL_INVALID_DATA | NVME_STATUS_DNR;
+	return NVME_SC_SUCCESS;
 }
 
 /* Called again for the same header after a stall. */

@@ -229,9 +229,13 @@ static bool send_batch(struct nvf_tcp_queue *tq)
 		/* Only the result says how much went; the iterator may have run ahead. */
 		msg->msg_iter = before;
 		iov_iter_advance(&msg->msg_iter, max(ret, 0));
-		/* A full socket wakes us when it has room. */
 		if (ret < 0 && ret != -EAGAIN)
 			nvf_queue_hang_up(&tq->queue);
+		/* A full socket wakes us when it has room. One short of memory does so at once. */
+		tq->tx.starved = ret == -EAGAIN && sk_stream_is_writeable(tq->sock->sk);
+		tq->tx.starved_at = jiffies;
+		if (tq->tx.starved)
+			nvf_queue_retry(&tq->queue);
 	}
 	finish_sent(tq);
 	return ret == left;
@@ -242,6 +246,11 @@ void nvf_tcp_send(struct nvf_queue *queue)
 	struct nvf_tcp_queue *tq = to_tcp_queue(queue);
 	struct nvf_tcp_tx *tx = &tq->tx;
 
+	if (unlikely(tx->starved) && tx->starved_at == jiffies) {
+		nvf_queue_retry(queue);
+		return;
+	}
+	tx->starved = false;
 	for (int batches = 0; batches < BATCHES_PER_TURN; batches++) {
 		if (!msg_data_left(&tx->msg)) {
 			if (list_empty(&tx->waiting))
@@ -289,7 +298,7 @@ void nvf_tcp_send_icresp(struct nvf_tcp_queue *tq)
 void nvf_tcp_send_termination(struct nvf_tcp_queue *tq)
 {
 	const struct nvf_tcp_parser *parser = &tq->rx.parser;
-	struct nvf_tcp_cmd *next = list_first_entry_or_null(&tq->tx.waiting, typeof(*next), req.node);
+	struct nvf_req *next = list_first_entry_or_null(&tq->tx.waiting, struct nvf_req, node);
 	size_t quoted = min_t(size_t, parser->have ?: parser->hdr.hlen, sizeof(parser->bytes));
 	struct {
 		struct nvme_tcp_term_pdu term;
@@ -301,7 +310,7 @@ void nvf_tcp_send_termination(struct nvf_tcp_queue *tq)
 		.term.fes = cpu_to_le16(parser->fes),
 	};
 
-	if (msg_data_left(&tq->tx.msg) || (next && next->moved))
+	if (msg_data_left(&tq->tx.msg) || (next && to_tcp_cmd(next)->moved))
 		return;
 	/* FEI follows FES; the kernel's headers disagree on the names of its halves. */
 	put_unaligned_le32(parser->fei, (void *)&pdu + offsetofend(struct nvme_tcp_term_pdu, fes));
