@@ -65,7 +65,7 @@ TABLES: dict[type, tuple[Attribute, ...]] = {
         Attribute("vendor_id", "attr_vendor_id", _U16, hex),
         Attribute("subsys_vendor_id", "attr_subsys_vendor_id", _U16, hex),
         Attribute("cntlid_max", "attr_cntlid_max", values.number(1, 0xFFFF)),
-        Attribute("cntlid_min", "attr_cntlid_min", values.number(1, 0xFFFF)),
+        Attribute("cntlid_min", "attr_cntlid_min", values.number(1, 0xFFEF)),
         Attribute("qid_max", "attr_qid_max", values.number(1, 128)),
         Attribute("allow_any_host", "attr_allow_any_host", values.boolean),
     ),
@@ -80,7 +80,7 @@ TABLES: dict[type, tuple[Attribute, ...]] = {
         Attribute("ana_group", "ana_grpid", values.number(1, model.MAX_ANA_GROUP)),
         _ENABLE,
     ),
-    # Writing trtype resets tsas, and writing tsas rewrites treq.
+    # On stock nvmet writing trtype resets tsas; here too, writing tsas rewrites treq.
     model.Port: (
         _TRTYPE,
         Attribute("tls", "addr_tsas", values.tls, lambda tls: "tls1.3" if tls else "none"),

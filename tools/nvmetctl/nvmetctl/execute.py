@@ -18,25 +18,20 @@ class Failure(NamedTuple):
     @property
     def can_wait(self) -> bool:
         """All is in place, and only enabling the namespace or linking the port was refused."""
-        return not self.skipped and (is_enable(self.step) or is_port_link(self.step))
+        return bool(self.step.subject) and not self.skipped
 
     def __str__(self) -> str:
-        step = self.step
-        if is_enable(step):
-            return f"{step.owner}: not served: {self.reason}"
-        if is_port_link(step):
-            return f"{step.name}: not served: {self.reason}"
-        return f"{step.name}: cannot {step.action} it: {self.reason}"
+        if self.step.subject:
+            return f"{self.step.owner}: not served: {self.reason}"
+        return f"{self.step.name}: cannot {self.step.action} it: {self.reason}"
 
 
 def is_enable(step: Step) -> bool:
-    return (
-        step.name.startswith("subsystems/") and step.name.endswith("/enable") and step.value == "1"
-    )
+    return bool(step.subject) and step.action == "write"
 
 
 def is_port_link(step: Step) -> bool:
-    return step.action == "link" and step.name.startswith("ports/")
+    return bool(step.subject) and step.action == "link"
 
 
 def _changes_identity(step: Step) -> bool:
@@ -86,6 +81,8 @@ def run(tree: Tree, steps: list[Step], absent: Mapping[str, str]) -> list[Failur
                     _perform(tree, step)
                 except OSError as error:
                     reason = refusals.reason() or error.strerror
+                    if step.subject:
+                        reason = f"{step.subject}: {reason}"
                     failures.append(Failure(step, f"{reason}; {_remedy(step, error)}"))
                     if not _changes_identity(step):
                         wrong.update((step.owner, step.guards))

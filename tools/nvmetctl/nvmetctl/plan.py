@@ -36,6 +36,7 @@ class Step(NamedTuple):
     attribute: Attribute | None = None
     needs: tuple[str, ...] = ()  # a step that opens access is skipped if one of these is wrong
     guards: str = ""  # a subsystem that stays more exposed than wanted if this step fails
+    subject: str = ""  # the device that this step serves, or the endpoint at which it does
 
     @property
     def shown_value(self) -> str:
@@ -144,17 +145,14 @@ def _namespace(nqn: str, nsid: int, old: Namespace | None, new: Namespace) -> St
         old = Namespace()
     yield from _writes(name, old, replace(new, enable=old.enable))
     if new.enable and not old.enable:
-        yield _switch(name, new, "enable", needs=(name, f"subsystems/{nqn}"))
+        needs = (name, f"subsystems/{nqn}")
+        yield _switch(name, new, "enable", needs)._replace(subject=new.path)
 
 
 def _port_settings(name: str, old: Port, new: Port) -> Steps:
     changed = {attribute.field for attribute in attributes.differing(old, new)}
-    if "trtype" in changed:
-        changed.discard("tls")  # writing the transport turns it off
-        if new.tls:
-            changed.add("tls")
     if "tls" in changed:
-        changed.add("treq")
+        changed.add("treq")  # which the kernel has just rewritten
     return (_write(name, new, a) for a in attributes.of(new) if a.field in changed)
 
 
@@ -219,7 +217,8 @@ def _give(live: Config, wanted: Config) -> Steps:
         linked = live.ports[portid].subsystems if portid in live.ports else set()
         for nqn in sorted(port.subsystems - linked):
             name, target = link_name(portid, nqn), f"subsystems/{nqn}"
-            yield Step("link", name, name, target, needs=(f"ports/{portid}", target))
+            needs = (f"ports/{portid}", target)
+            yield Step("link", name, name, target, needs=needs, subject=port.endpoint)
 
 
 def steps(live: Config, wanted: Config) -> list[Step]:

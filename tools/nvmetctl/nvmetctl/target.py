@@ -49,17 +49,10 @@ class Target:
             if failure.can_wait:
                 name = failure.step.owner
                 self.state.pending[name] = Pending(
-                    failure.reason, _subject(wanted, name), name in computed
+                    failure.reason, failure.step.subject, name in computed
                 )
         self.state.store()
         return Outcome(steps, failures)
-
-
-def _subject(config: Config, name: str) -> str:
-    kind, parent, _, child = name.split("/")
-    if kind == "ports":
-        return config.ports[int(parent)].endpoint
-    return config.subsystems[parent].namespaces[int(child)].path
 
 
 def absent(wanted: Config) -> dict[str, str]:

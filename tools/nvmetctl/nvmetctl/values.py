@@ -86,7 +86,7 @@ def device_path(text: str) -> str:
 
 def identifier(text: str) -> str:
     """A UUID or an NGUID."""
-    digits = text.replace("-", "").lower()
+    digits = re.sub("[-:]", "", text).lower()
     if not re.fullmatch(r"[0-9a-f]{32}", digits):
         raise ValueError("must be 32 hexadecimal digits, as uuidgen prints them")
     return "-".join((digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))

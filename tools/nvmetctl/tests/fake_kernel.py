@@ -159,6 +159,7 @@ class FakeKernel:
         _refuse_if(port["addr_trtype"] != "tcp")
         _refuse_if(port["addr_tsas"] == "tls1.3" or port["addr_treq"] == "required", errno.ENOTSUP)
         _refuse_if(not port["addr_traddr"] or not port["addr_trsvcid"].isdigit())
+        _refuse_if(port["addr_adrfam"] != ("ipv6" if ":" in port["addr_traddr"] else "ipv4"))
         for other in self.top["ports"].values():
             addresses = {port["addr_traddr"], other["addr_traddr"]}
             overlap = len(addresses) == 1 or "0.0.0.0" in addresses
@@ -202,13 +203,11 @@ class FakeKernel:
 
     def _write_port(self, port, file, text):
         _refuse_if(port["subsystems"], errno.EACCES)
-        if file == "addr_trtype":
-            port["addr_tsas"] = {"tcp": "none", "rdma": "connected"}.get(text, "")
-        elif file == "addr_tsas":
-            _refuse_if(port["addr_trtype"] != "tcp")
-            if text == "none":
+        if file == "addr_tsas":
+            _refuse_if(port["addr_trtype"] == "rdma" and port["addr_tsas"] != "tls1.3")
+            if text == "none" and port["addr_tsas"] == "tls1.3":
                 port["addr_treq"] = "not specified"
-            elif port["addr_treq"] == "not specified":
+            elif text == "tls1.3" and port["addr_treq"] == "not specified":
                 port["addr_treq"] = "required"
         elif file == "addr_treq":
             _refuse_if(text == "not specified" and port["addr_tsas"] == "tls1.3")

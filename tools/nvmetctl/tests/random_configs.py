@@ -65,7 +65,7 @@ def _namespace(rng):
 
 def _subsystem(rng, hosts):
     any_host = rng.random() < 0.4
-    low, high = _mostly(rng, (1, 65519), (1, 9), (100, 200), (65520, 65535))
+    low, high = _mostly(rng, (1, 65519), (1, 9), (100, 200), (65519, 65535))
     return Subsystem(
         allow_any_host=any_host,
         serial=_mostly(rng, "", "one", "two words"),

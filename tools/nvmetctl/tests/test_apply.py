@@ -94,8 +94,11 @@ def test_retry_does_not_serve_a_namespace_that_lacks_a_setting(rig):
 def test_the_kernels_reason_is_shown(rig):
     rig.refusal = "TLS is not offered \x1b[2J"
     error = rig.run(f"apply {SAMPLES}/partial-tls.json", 3).stderr
-    assert f"ports/0/subsystems/{NQN}: not served: TLS is not offered \\x1b[2J" in error
-    assert rig.json("port list")[0]["status"].startswith("not listening: TLS is not offered")
+    assert (
+        f"ports/0/subsystems/{NQN}: not served: tcp 127.0.0.1:4420: TLS is not offered \\x1b[2J"
+        in error
+    )
+    assert rig.json("port list")[0]["status"].startswith("not listening: tcp 127.0.0.1:4420: TLS")
 
 
 @pytest.mark.parametrize("broken", ["ports/1/addr_tsas", f"hosts/{HOST}/dhchap_key"])
