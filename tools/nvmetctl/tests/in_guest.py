@@ -5,6 +5,7 @@ Starting Python takes seconds under emulation, so these start it once.
 """
 
 import copy
+import gc
 import json
 import os
 import random
@@ -31,6 +32,7 @@ def race(count, *lines):
     """Run the commands in that many processes at once; {} is a process's number."""
     for line in lines:
         cli.get_command(None, line.split()[0])
+    gc.freeze()  # or each child copies the whole heap
     children = []
     for number in range(int(count)):
         if child := os.fork():

@@ -1,0 +1,46 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The systemd units and the udev rule."""
+
+import pytest
+from tests.lab import SAVED, nvmetctl, objects, put
+from tests.rig import NQN, document, namespace, subsystem
+
+from selftests import backends
+from selftests.target import connect, verify
+
+DATA = "/src/tools/nvmetctl/data"
+LATE = "/dev/mapper/late"
+
+
+@pytest.mark.kernels("stable")
+@pytest.mark.machine(systemd=True)
+def test_a_disk_that_comes_late(guest):
+    guest.wait_for("systemctl is-active multi-user.target", 240)
+    disks = [backends.ram(guest, index) for index in range(3)]
+    namespaces = [namespace(1, disks[0]), namespace(2, LATE), namespace(3, disks[2])]
+    guest.run(f"""
+        cp {DATA}/*.service /run/systemd/system
+        install -D -t /run/udev/rules.d {DATA}/*.rules
+        install -D {put(guest, document(subsystem(NQN, namespaces)))} {SAVED}
+        udevadm control --reload
+        systemctl start nvmet-fast.service
+    """)
+    controller = connect(guest, NQN)
+    assert controller.disk(1) != controller.disk(3)
+    assert f"namespaces/2: not served: {LATE} does not exist" in nvmetctl(guest, "apply", 3)
+
+    # Another disk first, so that the one we want appears while a retry is under way.
+    guest.run(f"""
+        modprobe dm-mod
+        dmsetup create other --table '0 8 linear {disks[1]} 131000'
+        dmsetup create late --table '0 65536 linear {disks[1]} 0'
+    """)
+    guest.wait_for("[ ! -e /run/nvmet-fast/waiting ]", 240)
+    verify(guest, controller.disk(2), backend=LATE)
+
+    guest.run("systemctl reload nvmet-fast.service")
+    assert controller.read("state") == "live"
+    controller.disconnect()
+    guest.run("systemctl stop nvmet-fast.service")
+    assert objects(guest) == []
+    assert guest.run("systemctl --failed --no-legend 'nvmet-fast*'") == ""
