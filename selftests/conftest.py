@@ -71,7 +71,7 @@ def guest(request, running_guests):
         return
     following = request.node.stash[NEXT_TEST]
     try:
-        guest.run("/src/selftests/lab/guest/reset")
+        guest.run(". /src/selftests/lab/guest/reset")
         print(guest.check_log())
         if _machine(following) != machine or following.path != request.node.path:
             guest.check_leaks()

@@ -85,8 +85,8 @@ static blk_opf_t request_opf(const struct blkfast_request *req)
 }
 
 /* Make @bio cover @len bytes at @done of the request. It borrows the buffer's vectors. */
-static void bio_prepare(struct bio *bio, struct blkfast_request *req, blk_opf_t opf, u32 done,
-			u32 len)
+static inline void bio_prepare(struct bio *bio, struct blkfast_request *req, blk_opf_t opf,
+			       u32 done, u32 len)
 {
 	struct blkfast_buf *buf = req->buf;
 	u32 first = done >> buf->chunk_shift;

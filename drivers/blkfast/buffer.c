@@ -126,30 +126,42 @@ static void cache_evict(struct blkfast_cache *cache, struct blkfast_buf *buf)
 	blkfast_buf_free(buf);
 }
 
+/* Buffers come back from the stack in the order in which they were sent. */
+static noinline struct blkfast_buf *cache_refill(struct blkfast_cache *cache, unsigned int order)
+{
+	struct list_head *held = &cache->orders[order].held, *free = &cache->orders[order].free;
+	struct blkfast_buf *buf;
+
+	list_for_each_entry(buf, held, node)
+		if (!buf_exclusive(buf))
+			break;
+	list_cut_before(free, held, &buf->node);
+	if (!list_empty(free))
+		return list_last_entry(free, struct blkfast_buf, node);
+
+	buf = blkfast_buf_alloc(PAGE_SIZE << order, GFP_NOWAIT | __GFP_NOWARN);
+	if (buf) {
+		list_add(&buf->node, free);
+		cache->cached_bytes += PAGE_SIZE << order;
+	}
+	return buf;
+}
+
 /* A buffer for 1 to BLKFAST_BUF_MAX bytes, or NULL. Never sleeps. */
 struct blkfast_buf *blkfast_cache_get(struct blkfast_cache *cache, size_t len)
 {
 	unsigned int order = len <= PAGE_SIZE ? 0 : get_order(len);
 	struct list_head *free = &cache->orders[order].free;
-	struct blkfast_buf *buf, *next;
+	struct blkfast_buf *buf;
 
-	if (list_empty(free)) {
-		/* Buffers come back in the order in which they were sent. */
-		list_for_each_entry_safe(buf, next, &cache->orders[order].held, node) {
-			if (!buf_exclusive(buf))
-				break;
-			list_move(&buf->node, free);
-		}
-	}
-	if (likely(!list_empty(free))) {
-		buf = list_first_entry(free, struct blkfast_buf, node);
-		list_del(&buf->node);
-		cache->cached_bytes -= PAGE_SIZE << order;
-	} else {
-		buf = blkfast_buf_alloc(len, GFP_NOWAIT | __GFP_NOWARN);
-		if (!buf)
-			return NULL;
-	}
+	if (likely(!list_empty(free)))
+		buf = list_last_entry(free, struct blkfast_buf, node);
+	else
+		buf = cache_refill(cache, order);
+	if (unlikely(!buf))
+		return NULL;
+	list_del(&buf->node);
+	cache->cached_bytes -= PAGE_SIZE << order;
 	cache->lent_bytes += PAGE_SIZE << order;
 	return buf;
 }
@@ -167,7 +179,7 @@ void blkfast_cache_put(struct blkfast_cache *cache, struct blkfast_buf *buf)
 	cache->cached_bytes += size;
 	buf->epoch = cache->epoch;
 	if (buf_exclusive(buf))
-		list_add(&buf->node, &cache->orders[buf->order].free);
+		list_add_tail(&buf->node, &cache->orders[buf->order].free);
 	else
 		list_add_tail(&buf->node, &cache->orders[buf->order].held);
 }

@@ -133,7 +133,8 @@ static void queue_close(struct nvf_queue *queue)
 static void queue_receive(struct blkfast_source *src)
 {
 	struct nvf_queue *queue = to_queue(src);
-	struct nvf_req *req;
+	struct nvf_req *req, *next;
+	LIST_HEAD(ready);
 
 	if (unlikely(queue->closed))
 		return;
@@ -148,11 +149,10 @@ static void queue_receive(struct blkfast_source *src)
 	if (likely(queue->live) && !list_empty(&queue->received))
 		nvf_ctrl_note_activity(queue->ctrl);
 
-	list_splice_init(&queue->parked, &queue->received);
-	while ((req = list_first_entry_or_null(&queue->received, struct nvf_req, node))) {
-		list_del(&req->node);
+	list_splice_init(&queue->received, &ready);
+	list_splice_init(&queue->parked, &ready);
+	list_for_each_entry_safe(req, next, &ready, node)
 		nvf_req_start(req);
-	}
 	if (!list_empty(&queue->event_requests))
 		nvf_aen_deliver(queue);
 }
@@ -209,7 +209,8 @@ static void slot_init(struct nvf_queue *queue, unsigned int tag)
 
 	req->queue = queue;
 	req->tag = tag;
-	list_add_tail(&req->node, &queue->free);
+	req->next_free = queue->free;
+	queue->free = req;
 }
 
 /* For Connect's worker: everything that an admitted queue always has. */
@@ -319,7 +320,6 @@ int nvf_queue_start(struct nvf_queue *queue, struct nvf_port *port, int cpu_hint
 	queue->first_slot = kzalloc(queue->transport->req_size, GFP_KERNEL);
 	if (!queue->first_slot)
 		goto uncount;
-	INIT_LIST_HEAD(&queue->free);
 	INIT_LIST_HEAD(&queue->received);
 	INIT_LIST_HEAD(&queue->parked);
 	INIT_LIST_HEAD(&queue->event_requests);

@@ -90,7 +90,7 @@ static void put_buffer(struct nvf_req *req)
 	req->buf = NULL;
 }
 
-/* Free the slot. The request must be on no list. */
+/* Free the slot. No list that is still in use may hold the request. */
 void nvf_req_release(struct nvf_req *req)
 {
 	struct nvf_queue *queue = req->queue;
@@ -99,7 +99,8 @@ void nvf_req_release(struct nvf_req *req)
 	if (req->buf)
 		put_buffer(req);
 	WRITE_ONCE(req->started, 0);
-	list_add(&req->node, &queue->free);
+	req->next_free = queue->free;
+	queue->free = req;
 	queue->nr_busy--;
 	if (unlikely(!queue->ticking))
 		nvf_queue_start_ticking(queue);

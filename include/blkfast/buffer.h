@@ -36,8 +36,8 @@ struct blkfast_buf {
 
 struct blkfast_cache {
 	struct {
-		struct list_head free;	/* newest first */
-		struct list_head held;	/* someone else has references; oldest first */
+		struct list_head free;	/* taken from the tail, which is warm */
+		struct list_head held;	/* someone else has references */
 	} orders[BLKFAST_BUF_ORDERS];
 	size_t cached_bytes;
 	size_t lent_bytes;

@@ -54,7 +54,10 @@ struct nvf_req {
 	u32 len;
 	u16 status;
 	u16 tag;			/* for nvf_queue_req() */
-	struct list_head node;		/* for whoever holds the request */
+	union {
+		struct list_head node;	/* for whoever holds the request */
+		struct nvf_req *next_free;
+	};
 	struct nvf_queue *queue;
 	struct blkfast_buf *buf;
 	struct nvme_completion cqe;
@@ -108,7 +111,7 @@ struct nvf_queue {
 	u16 sq_head;
 	unsigned int nr_busy;
 	u64 now;
-	struct list_head free;
+	struct nvf_req *free;
 	struct list_head received;
 	struct list_head parked;	/* for a buffer, or behind a fence */
 	struct list_head event_requests;
@@ -194,10 +197,10 @@ static inline struct nvf_req *nvf_queue_req(const struct nvf_queue *queue, unsig
 /* NULL if the host has more commands outstanding than the queue holds. */
 static inline struct nvf_req *nvf_req_alloc(struct nvf_queue *queue)
 {
-	struct nvf_req *req = list_first_entry_or_null(&queue->free, struct nvf_req, node);
+	struct nvf_req *req = queue->free;
 
 	if (likely(req)) {
-		list_del(&req->node);
+		queue->free = req->next_free;
 		WRITE_ONCE(req->started, queue->now);
 		req->cqe.result.u64 = 0;
 		req->ns_identity = 0;

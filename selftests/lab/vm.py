@@ -113,6 +113,8 @@ class Guest:
         with (folder / "nvme.img").open("w") as disk:
             disk.truncate(NVME_BYTES)
         command_line = [COMMAND_LINE, machine.kernel_arguments]
+        if self.kernel.name == "debug":
+            command_line.append("rcupdate.rcu_expedited=1")  # unloading waits for many periods
         command_line += ["LAB_CONSOLE=1"] * machine.console + ["LAB_SYSTEMD=1"] * machine.systemd
         console = "stdio,signal=off" if machine.console else "null"
         return [

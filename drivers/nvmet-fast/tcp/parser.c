@@ -125,8 +125,8 @@ static bool check_whole_header(struct nvf_tcp_parser *p)
 }
 
 /* Collect bytes at @to until there are @want. */
-static inline bool gather(struct nvf_tcp_parser *p, void *to, u32 want, const u8 **data,
-			  size_t *len)
+static __always_inline bool gather(struct nvf_tcp_parser *p, void *to, u32 want, const u8 **data,
+				   size_t *len)
 {
 	size_t part;
 

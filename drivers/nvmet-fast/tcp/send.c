@@ -30,7 +30,7 @@ void nvf_tcp_fetch(struct nvf_req *req)
 /* Append @len bytes of the header page to the batch, and return them to be filled. */
 static inline void *add_header_bytes(struct nvf_tcp_tx *tx, u32 len)
 {
-	void *bytes = blkfast_buf_head(tx->page) + tx->page_used;
+	void *bytes = tx->page_start + tx->page_used;
 
 	if (tx->ends_in_page)
 		tx->vecs[tx->nr_vecs - 1].bv_len += len;
@@ -47,51 +47,59 @@ static inline void *add_header_bytes(struct nvf_tcp_tx *tx, u32 len)
 #define HLEN sizeof(struct nvme_tcp_rsp_pdu)
 static_assert(HLEN == sizeof(struct nvme_tcp_data_pdu) && HLEN == sizeof(struct nvme_tcp_r2t_pdu));
 
-/* Complete a header, and add it with its digest and any padding before @data_len bytes. */
-static inline void add_header(struct nvf_tcp_queue *tq, struct nvme_tcp_hdr *hdr, u32 data_len)
+/* Start a PDU that has @data_len bytes of data. Fill in the rest, then call seal_header(). */
+static __always_inline void *add_header(struct nvf_tcp_queue *tq, u8 type, u8 flags, u32 data_len)
 {
 	const struct nvf_tcp_parser *digests = &tq->rx.parser;
-	u32 len = HLEN + digests->header_digest, padding = 0;
-	void *bytes;
+	u32 len = HLEN + digests->header_digest;
+	struct nvme_tcp_hdr *hdr;
 
-	hdr->hlen = HLEN;
 	if (digests->header_digest)
-		hdr->flags |= NVME_TCP_F_HDGST;
-	if (data_len) {
-		if (unlikely(tq->tx.data_alignment > sizeof(u32)))
-			padding = roundup(len, tq->tx.data_alignment) - len;
-		if (digests->data_digest)
-			hdr->flags |= NVME_TCP_F_DDGST;
-		hdr->pdo = len + padding;
+		flags |= NVME_TCP_F_HDGST;
+	if (data_len && digests->data_digest) {
+		flags |= NVME_TCP_F_DDGST;
 		data_len += digests->data_digest;
 	}
-	hdr->plen = cpu_to_le32(len + padding + data_len);
+	if (data_len && unlikely(tq->tx.data_alignment > sizeof(u32))) {
+		len = roundup(len, tq->tx.data_alignment);
+		hdr = memset(add_header_bytes(&tq->tx, len), 0, len);
+	} else {
+		hdr = add_header_bytes(&tq->tx, len);
+	}
+	*hdr = (struct nvme_tcp_hdr) {
+		.type = type,
+		.flags = flags,
+		.hlen = HLEN,
+		.pdo = data_len ? len : 0,
+		.plen = cpu_to_le32(len + data_len),
+	};
+	return hdr;
+}
 
-	bytes = add_header_bytes(&tq->tx, len + padding);
-	memcpy(bytes, (void *)hdr, HLEN);
-	if (digests->header_digest)
-		*(__le32 *)(bytes + HLEN) = nvf_tcp_header_digest(bytes, HLEN);
-	if (unlikely(padding))
-		memset(bytes + len, 0, padding);
+static void seal_header(struct nvf_tcp_queue *tq, void *header)
+{
+	if (tq->rx.parser.header_digest)
+		*(__le32 *)(header + HLEN) = nvf_tcp_header_digest(header, HLEN);
 }
 
 static void add_r2t(struct nvf_tcp_queue *tq, struct nvf_req *req)
 {
-	struct nvme_tcp_r2t_pdu r2t = {
-		.hdr.type = nvme_tcp_r2t,
-		.command_id = req->cmd.common.command_id,
-		.ttag = req->tag,
-		.r2t_length = cpu_to_le32(req->len),
-	};
+	struct nvme_tcp_r2t_pdu *r2t = add_header(tq, nvme_tcp_r2t, 0, 0);
 
-	add_header(tq, &r2t.hdr, 0);
+	memset_after(r2t, 0, hdr);
+	r2t->command_id = req->cmd.common.command_id;
+	r2t->ttag = req->tag;
+	r2t->r2t_length = cpu_to_le32(req->len);
+	seal_header(tq, r2t);
 }
 
 static void add_response(struct nvf_tcp_queue *tq, struct nvf_req *req)
 {
-	struct nvme_tcp_rsp_pdu rsp = { .hdr.type = nvme_tcp_rsp, .cqe = req->cqe };
+	void *rsp = add_header(tq, nvme_tcp_rsp, 0, 0);
 
-	add_header(tq, &rsp.hdr, 0);
+	/* Digests leave the page aligned to 4 bytes, and a completion wants 8. */
+	memcpy(rsp + offsetof(struct nvme_tcp_rsp_pdu, cqe), &req->cqe, sizeof(req->cqe));
+	seal_header(tq, rsp);
 }
 
 /* The data may stand for the response, if the host needs neither a queue head nor a result. */
@@ -107,16 +115,14 @@ static bool add_data(struct nvf_tcp_queue *tq, struct nvf_tcp_cmd *cmd, u32 len)
 	struct nvf_tcp_tx *tx = &tq->tx;
 
 	if (!cmd->moved) {
-		struct nvme_tcp_data_pdu data = {
-			.hdr.type = nvme_tcp_c2h_data,
-			.hdr.flags = NVME_TCP_F_DATA_LAST,
-			.command_id = cmd->req.cmd.common.command_id,
-			.data_length = cpu_to_le32(len),
-		};
+		u8 success = data_says_success(&cmd->req) ? NVME_TCP_F_DATA_SUCCESS : 0;
+		struct nvme_tcp_data_pdu *data;
 
-		if (data_says_success(&cmd->req))
-			data.hdr.flags |= NVME_TCP_F_DATA_SUCCESS;
-		add_header(tq, &data.hdr, len);
+		data = add_header(tq, nvme_tcp_c2h_data, NVME_TCP_F_DATA_LAST | success, len);
+		memset_after(data, 0, hdr);
+		data->command_id = cmd->req.cmd.common.command_id;
+		data->data_length = cpu_to_le32(len);
+		seal_header(tq, data);
 	}
 	/* The stack must not keep references to what another tenant gets next. */
 	if (unlikely(buf->kind == BLKFAST_BUF_RESERVE))
@@ -170,6 +176,7 @@ static bool find_header_room(struct nvf_tcp_queue *tq)
 	if (tx->page)
 		blkfast_cache_put(&tq->queue.cache, tx->page);
 	tx->page = fresh;
+	tx->page_start = blkfast_buf_head(fresh);
 	tx->page_used = 0;
 	return true;
 }
@@ -201,11 +208,17 @@ static void finish_sent(struct nvf_tcp_queue *tq)
 {
 	u32 sent = tq->tx.batch_len - msg_data_left(&tq->tx.msg);
 	struct nvf_tcp_cmd *cmd, *next;
+	LIST_HEAD(finished);
 
-	list_for_each_entry_safe(cmd, next, &tq->tx.batched, req.node) {
-		if (cmd->batch_end > sent)
-			break;
-		list_del(&cmd->req.node);
+	if (likely(sent == tq->tx.batch_len)) {
+		list_splice_init(&tq->tx.batched, &finished);
+	} else {
+		list_for_each_entry(cmd, &tq->tx.batched, req.node)
+			if (cmd->batch_end > sent)
+				break;
+		list_cut_before(&finished, &tq->tx.batched, &cmd->req.node);
+	}
+	list_for_each_entry_safe(cmd, next, &finished, req.node) {
 		if (cmd->state == NVF_TCP_CMD_SEND_R2T) {
 			cmd->state = NVF_TCP_CMD_AWAIT_DATA;
 			list_add_tail(&cmd->req.node, &tq->rx.awaiting);

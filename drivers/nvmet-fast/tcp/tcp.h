@@ -40,6 +40,7 @@ struct nvf_tcp_tx {
 	struct list_head waiting;
 	struct list_head batched;
 	struct blkfast_buf *page;	/* PDU headers, appended until it is full */
+	void *page_start;
 	u32 page_used;
 	u32 batch_len;
 	u32 nr_vecs;
