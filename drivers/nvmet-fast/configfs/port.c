@@ -35,7 +35,19 @@ CONFIGFS_ATTR(port_, param_##name)
 PORT_PARAM(inline_data_size, INT_MAX);
 PORT_PARAM(max_queue_size, INT_MAX);
 PORT_PARAM(mdts, U8_MAX);
-NVF_UNSUPPORTED_ATTR(port_, param_pi_enable, "protection information");
+
+static ssize_t port_param_pi_enable_show(struct config_item *item, char *page)
+{
+	return nvf_show_zero(item, page);
+}
+
+static ssize_t port_param_pi_enable_store(struct config_item *item, const char *page, size_t len)
+{
+	guard(mutex)(&nvf_config_lock);
+	return nvf_endpoint_check_idle(item, "param_pi_enable") ?:
+	       nvf_store_unsupported(item, "protection information", page, len);
+}
+CONFIGFS_ATTR(port_, param_pi_enable);
 
 static struct configfs_attribute *port_attrs[] = {
 	&nvf_attr_addr_adrfam,
