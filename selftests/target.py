@@ -257,11 +257,11 @@ class Traffic:
         self._stat = f"/sys/block/{disk.removeprefix('/dev/')}/stat"
         self._stop = f"/tmp/stop-{uuid.uuid4()}"
         command = fio_command(
-            f"--name=traffic --filename={disk} --size={size} --rw=randwrite --iodepth=16 "
-            "--bssplit=4k/70:32k/25:256k/5 --verify=crc32c --verify_backlog=32 --randrepeat=0 "
-            "--loops=4 --output-format=terse"
+            f"--trigger-file={self._stop} --aux-path=/tmp --name=traffic --filename={disk} "
+            f"--size={size} --rw=randwrite --iodepth=16 --bssplit=4k/70:32k/25:128k/5 "
+            "--verify=crc32c --verify_backlog=32 --randrepeat=0 --loops=1000000"
         )
-        self.job = guest.start(f"until [ -e {self._stop} ]; do {command}; done")
+        self.job = guest.start(command)
         self.progress()
 
     def progress(self, writes: int = 32) -> None:
@@ -275,5 +275,6 @@ class Traffic:
 
     def finish(self) -> None:
         """Stop; fail if any I/O failed or returned the wrong data."""
+        self.progress(64)  # by when the earlier writes have been read back
         self._guest.run(f": >{self._stop}")
         self.job.finish()

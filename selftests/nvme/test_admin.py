@@ -116,7 +116,15 @@ def test_log_pages(guest, target, raw_host):
     # Data is counted in thousands of sectors, rounded up.
     assert struct.unpack_from("<Q8xQ8xQ8xQ8x", smart, 32) == (6, 2, 20, 10)
 
+    queue.attempt(nvme.read(1 << 40, 512))
+    newest = admin.run(nvme.get_log(Log.ERRORS, 64)).data
+    count, queue_id, status, lba, nsid = struct.unpack_from("<QH2xH2xQI", newest)
+    assert (count, queue_id, status >> 1 & 0x7FF) == (1, 1, Status.LBA_OUT_OF_RANGE)
+    assert (lba, nsid) == (1 << 40, 1)
+
     effects = admin.run(nvme.get_log(Log.EFFECTS, 4096)).data
+    together = admin.run_all([nvme.get_log(Log.EFFECTS, 4096)] * 16)
+    assert [reply.data for reply in together] == [effects] * 16
     assert admin.run(nvme.get_log(Log.EFFECTS, 64, offset=1024)).data == effects[1024:1088]
     longer = admin.run(nvme.get_log(Log.EFFECTS, 8192)).data
     assert longer == effects + bytes(4096)

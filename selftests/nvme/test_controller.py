@@ -47,6 +47,7 @@ def test_invalid_connects(guest, target, raw_host):
         "no host": {"host": ""},
         "a chosen controller": {"controller_id": 7},
         "queue of one entry": {"depth": 1},
+        "admin queue too deep": {"depth": 257},
         "queue too deep": {"queue_id": 2, "depth": 1025, **io},
         "queue id too high": {"queue_id": 3, **io},
         "unknown controller": {"queue_id": 2, "controller_id": 999},
@@ -120,7 +121,10 @@ def test_authentication_and_tls_fail_closed(guest, target, raw_host):
     )
     for nqn in (NQN, OTHER_NQN):
         assert try_connect(guest, nqn=nqn).status
-    target.configure(write(f"hosts/{HOST_NQN}", dhchap_key=""))
+    clear = write(f"hosts/{HOST_NQN}", dhchap_key="")
+    target.refusal(clear, write(f"hosts/{HOST_NQN}", dhchap_key=KEY[:-5]))
+    assert try_connect(guest).status, "a mistyped key has left the host without one"
+    target.configure(clear)
     host = raw_host()
     target.configure(write(f"hosts/{HOST_NQN}", dhchap_key=KEY))
     assert try_connect(guest, queue_id=1, controller_id=host.controller_id).status

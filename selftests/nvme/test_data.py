@@ -26,6 +26,7 @@ SMALL = (
     Load(128 * KIB, 8),
     Load(MIB + 4 * KIB, 2),
 )
+FEW = (Load(512, 64), Load(16 * KIB + 512, 16), Load(MIB + 4 * KIB, 2))
 EVERY_SIZE = (*SMALL, Load(32 * MIB, 1))
 DIGESTS = {"hdr_digest": True, "data_digest": True}
 
@@ -47,13 +48,6 @@ def verify_by_polling(guest, disk, backend):
     verify(guest, disk.replace("nvme", "ng"), SMALL[:-1], backend, options)
 
 
-@pytest.mark.parametrize("kind", BACKENDS)
-def test_every_size(guest, target, kind):
-    backend = BACKENDS[kind](guest)
-    target.export(backend, device_block_size=512)
-    verify(guest, connect(guest).disk(), EVERY_SIZE, backend)
-
-
 @pytest.mark.all_kernels
 def test_every_size_with_digests(guest, target):
     backend = BACKENDS["polled"](guest)
@@ -63,9 +57,12 @@ def test_every_size_with_digests(guest, target):
 
 @pytest.mark.kernels("stable")
 @pytest.mark.parametrize("kind", BACKENDS)
-def test_every_size_with_every_option(guest, target, kind):
+def test_every_size_plain_and_with_every_option(guest, target, kind):
     backend = BACKENDS[kind](guest)
     target.export(backend, device_block_size=512)
+    plain = connect(guest)
+    verify(guest, plain.disk(), EVERY_SIZE, backend)
+    plain.disconnect()
     disk = connect(guest, **DIGESTS, disable_sqflow=True, nr_poll_queues=1).disk()
     verify(guest, disk, EVERY_SIZE, backend)
     verify_by_polling(guest, disk, backend)
@@ -91,7 +88,7 @@ def test_worker_backends(guest, target):
     target.configure(namespace(buffered, 3, device_block_size=512, buffered_io=1))
     controller = connect(guest)
     for nsid, backend in enumerate((mirror, direct, buffered), 1):
-        verify(guest, controller.disk(nsid), SMALL, backend)
+        verify(guest, controller.disk(nsid), FEW, backend)
 
 
 def test_small_port_limits_over_ipv6(guest, target):

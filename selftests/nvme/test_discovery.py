@@ -135,7 +135,8 @@ def test_a_discovery_controller_has_a_name_and_no_disks(guest, target, raw_host)
     unique = "nqn.2026-12.lab:discovery"
     target.configure(write(".", discovery_nqn=unique), subsystem(), port(), link())
     for nqn in (DISCOVERY_NQN, unique):
-        host = raw_host(nqn=nqn)
+        host = raw_host(nqn=nqn, keep_alive_ms=0)
+        assert host.admin.run(nvme.get_feature(nvme.Feature.KEEP_ALIVE)).result == 120_000
         assert subsystems(host.admin) == [NQN]
         assert host.admin.run(nvme.identify(1)).data[111] == 2  # the controller's type
     assert [entry.nqn for entry in entries(host.admin) if entry.kind == CURRENT] == [unique]

@@ -92,11 +92,10 @@ def test_a_write_whose_namespace_goes_before_its_data_arrives(guest, target, raw
     queue = raw_host().io_queue()
     (reply,) = queue.submit(nvme.write(0, b"\xff" * 4096, in_capsule=False))
     data = b"".join(queue.data_pdus(queue.receive()))
-    job = target.start(f"rmdir {namespace_path()}", namespace(successor))
-    queue.quiet(2)
+    target.configure(f"rmdir {namespace_path()}", namespace(successor))
     queue.send(data)
     queue.wait(reply)
-    job.finish()
+    assert reply.status == Status.INVALID_NAMESPACE
     assert backends.holds(guest, successor, bytes(4096))
 
 

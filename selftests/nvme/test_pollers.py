@@ -72,16 +72,19 @@ def test_a_cpu_goes_offline_under_load(guest, target, raw_host):
 
 
 def test_idle_pollers_sleep_unless_told_to_spin(guest, target, raw_host):
-    def wait_for_state(state):
-        guest.wait_for(f"read -r _ _ state _ </proc/{POLLERS}/stat; [ $state = {state} ]")
+    def sleeps_between_100_reads(spin_us):
+        configure(guest, spin_us=spin_us)
+        count = f"grep ^voluntary_ctxt_switches {poller}/status | cut -f2"
+        before = int(guest.run(count))
+        for _ in range(100):
+            queue.run(nvme.read(0, 4096))
+            assert queue.quiet(0.01)
+        return int(guest.run(count)) - before
 
+    configure(guest, cpus=1)
     target.export(backends.pci_nvme(guest, poll_queues=1))
-    configure(guest, cpus=1, spin_us="max")
     queue = raw_host().io_queue()
-    queue.run(nvme.read(0, 4096))
-    wait_for_affinities(guest, "1")
-    wait_for_state("R")
-    configure(guest, spin_us=50)
-    wait_for_state("[SI]")
-    queue.run(nvme.read(0, 4096))
-    wait_for_state("[SI]")
+    poller = guest.run(f"echo /proc/{POLLERS}").strip()
+    # Even a spinning poller sleeps whenever another task wants its CPU.
+    assert sleeps_between_100_reads("max") < sleeps_between_100_reads(50)
+    guest.wait_for(f"read -r _ _ state _ <{poller}/stat; [ $state != R ]")

@@ -136,12 +136,14 @@ def test_a_stuck_backend_delays_nothing_else(guest, target, raw_host, rng, backe
 
 def test_clearing_the_target_while_a_backend_is_stuck(guest, target, raw_host):
     disk, stop, go = suspended_device(guest)
-    target.export(disk)
+    target.export(disk, backends.ram(guest, 1))
     host = raw_host()
     queue = host.io_queue()
     guest.run(stop)
     queue.submit(*(nvme.write(8 * n, bytes(4096)) for n in range(32)), nvme.flush())
-    host.admin.run(nvme.keep_alive())
+    # More than a queue gives buffers for, which must not leave the neighbour without.
+    queue.submit(*[nvme.read(0, MIB)] * 34)
+    queue.run(nvme.read(0, 4096, nsid=2))
 
     clearing = target.start(unlink(), CLEAR)
     queue.wait_until_closed()
