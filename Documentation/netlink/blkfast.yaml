@@ -66,7 +66,7 @@ definitions:
         doc: A controller ended.
       -
         name: refusal
-        doc: A configfs change or a host's Connect was refused.
+        doc: A configfs change, a connection or a Connect was refused.
 
 attribute-sets:
   -

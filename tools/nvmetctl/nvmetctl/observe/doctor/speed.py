@@ -83,7 +83,7 @@ def _names(folders: Iterable[Path]) -> str:
 def poll_queues(
     machine: Machine, volumes: Sequence[Volume], disks: Sequence[Path]
 ) -> Iterator[Finding]:
-    # Files and stacked devices complete by interrupt whatever lies beneath them.
+    # Files and stacked devices are never polled, whatever lies beneath them.
     direct = {machine.disk(v.path) for v in volumes if v.mode in ("polled", "interrupt")}
     nvme = [disk for disk in disks if _controllers(disk) and (disk in direct or not volumes)]
     unpolled = [
