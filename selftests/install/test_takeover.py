@@ -56,7 +56,7 @@ def test_a_host_keeps_its_file_system_from_stock_to_ours_and_back(guest):
     guest.run(f"""
         mkfs.ext4 -q {disk}
         mount -o errors=remount-ro {disk} /mnt
-        head -c 2M /dev/urandom >/var/tmp/data
+        head -c 6M /dev/urandom >/var/tmp/data
         cp /var/tmp/data /mnt/before
         sync /mnt/before
     """)
@@ -71,7 +71,8 @@ def test_a_host_keeps_its_file_system_from_stock_to_ours_and_back(guest):
         assert controller.read("state") == "live"
 
         stock_tool_clears(guest)
-        writer = guest.start(f"dd if=/var/tmp/data of=/mnt/{setting} bs=256k conv=fsync")
+        # Built for stock's limits, these requests are larger than our target takes.
+        writer = guest.start(f"dd if=/var/tmp/data of=/mnt/{setting} bs=6M oflag=direct conv=fsync")
         guest.run(f"nvmetctl takeover {setting}")
         assert writer.running()
         stock_tool_sets_up(guest)

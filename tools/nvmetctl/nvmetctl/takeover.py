@@ -29,11 +29,11 @@ alias nvme-loop nvmet-refused
 install nvmet-refused echo 'this transport needs stock nvmet: see nvmetctl takeover' >&2; false
 """
 
-# A host resends what it had queued before it learns the new target's limits.
+# A host resends what it had queued before it learns the new target's limits, and only
+# the multipath layer can split a request again.
 HOST_LIMIT = (
-    "Hosts that stay connected through a move from stock nvmet must first be limited to 1 MiB "
-    "requests, or larger queued ones fail. On each, for each disk: "
-    "echo 1024 >/sys/block/nvmeXnY/queue/max_sectors_kb"
+    "before moving a connected host that lacks native NVMe multipath, limit each of its disks "
+    "with `echo 1024 >/sys/block/nvmeXnY/queue/max_sectors_kb`, or larger queued writes will fail"
 )
 
 
@@ -97,7 +97,9 @@ def _check_empty(target: str) -> None:
         f"Run `{tool} save` and `{tool} {clear}`, repeat this command, and restore the file. "
         "Or use --next-boot."
     )
-    lines = [itemize(heading, objects, limit=10), remedy] + [HOST_LIMIT] * (target == STOCK)
+    lines = [itemize(heading, objects, limit=10), remedy]
+    if target == STOCK:
+        lines.append(f"Note: {HOST_LIMIT}.")
     raise Error("\n".join(lines))
 
 
