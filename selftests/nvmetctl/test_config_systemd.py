@@ -43,4 +43,4 @@ def test_a_disk_that_comes_late(guest):
     controller.disconnect()
     guest.run("systemctl stop nvmet-fast.service")
     assert objects(guest) == []
-    assert guest.run("systemctl --failed --no-legend 'nvmet-fast*'") == ""
+    assert guest.run("systemctl list-units --failed --no-legend 'nvmet-fast*'") == ""
