@@ -105,7 +105,8 @@ def test_compiler_warnings(kernel):
 def test_sparse():
     # The debug kernel has KUnit, so the suites are checked too.
     kernel = kernels.get("debug")
-    folder, output = modules.make(kernel, "C=2")
+    # sparse cannot see guard() release a lock. lockdep checks locking in every guest.
+    folder, output = modules.make(kernel, "C=2", "CF=-Wno-context")
 
     # An error anywhere counts, because sparse may say no more about that file.
     findings = [
@@ -142,7 +143,8 @@ def test_ruff_format():
 def test_mypy():
     tests = re.compile(r"/tests/|/test_[^/]*$|/conftest\.py$")
     sources = [name for name in files(".py") if not tests.search(name)]
-    mypy = [sys.executable, "-m", "mypy", "--strict", f"--cache-dir={host.CACHE}/mypy"]
+    # No cache: mypy's remembers a missing module after it has been added.
+    mypy = [sys.executable, "-m", "mypy", "--strict", "--cache-dir=/dev/null"]
     check("env", "MYPYPATH=tools/nvmetctl", *mypy, "--explicit-package-bases", *sources)
 
 
