@@ -284,6 +284,7 @@ static void bdev_submit(struct blkfast_request *req)
 {
 	struct blkfast_volume *vol = req->volume;
 	enum blkfast_volume_mode mode = READ_ONCE(vol->mode);
+	bool poll;
 
 	if (unlikely(req->op > BLKFAST_WRITE)) {
 		if ((req->op == BLKFAST_FLUSH && !bdev_write_cache(vol->bdev)) ||
@@ -299,8 +300,8 @@ static void bdev_submit(struct blkfast_request *req)
 		return;
 	}
 	/* FUA may turn into a flush, which is not polled. */
-	submit_pieces(req, mode == BLKFAST_MODE_POLLED && !req->source->poller->contended &&
-			   !(req->flags & BLKFAST_FUA));
+	poll = mode == BLKFAST_MODE_POLLED && !(req->flags & BLKFAST_FUA);
+	submit_pieces(req, poll && !req->source->poller->contended);
 }
 
 /*

@@ -14,9 +14,10 @@ static u16 find_op(struct nvf_req *req)
 
 	if (unlikely(opcode == nvme_fabrics_command)) {
 		u8 type = req->cmd.fabrics.fctype;
+		bool connect = type == nvme_fabrics_type_connect;
 
 		/* Connect comes first, and once. */
-		if (queue->live == (type == nvme_fabrics_type_connect))
+		if (queue->live == connect)
 			return OUT_OF_SEQUENCE;
 		req->op = queue->qid ? NULL :
 			  nvf_op_find(nvf_fabrics_ops, NVF_NR_FABRICS_OPS, type);

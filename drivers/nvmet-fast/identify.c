@@ -152,6 +152,7 @@ static void identify_descriptors(struct nvf_ns *ns, void *next)
 
 static u16 identify_active_list(struct nvf_subsys *subsys, u32 after, __le32 *list)
 {
+	unsigned int count = 0;
 	struct nvf_ns *ns;
 	unsigned long nsid;
 
@@ -159,7 +160,7 @@ static u16 identify_active_list(struct nvf_subsys *subsys, u32 after, __le32 *li
 	if (after >= NVME_NSID_ALL - 1)
 		return NVF_INVALID_NS;
 	xa_for_each_start(&subsys->namespaces, nsid, ns, after + 1)
-		*list++ = cpu_to_le32(nsid);
+		list[count++] = cpu_to_le32(nsid);
 	return NVME_SC_SUCCESS;
 }
 

@@ -47,6 +47,6 @@ TRACE_EVENT(nvmet_fast_cmd_end,
 #endif
 
 #undef TRACE_INCLUDE_PATH
-#define TRACE_INCLUDE_PATH ../drivers/nvmet-fast
+#define TRACE_INCLUDE_PATH .
 #define TRACE_INCLUDE_FILE trace
 #include <trace/define_trace.h>

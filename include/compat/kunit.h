@@ -8,7 +8,7 @@
 #if IS_ENABLED(CONFIG_KUNIT)
 #define EXPORT_SYMBOL_FOR_TESTS(symbol) EXPORT_SYMBOL_GPL(symbol)
 #else
-#define EXPORT_SYMBOL_FOR_TESTS(symbol)
+#define EXPORT_SYMBOL_FOR_TESTS(...)
 #endif
 
 #endif

@@ -13,7 +13,7 @@ PACKAGES = (
     # In the guest.
     *("busybox-static", "dkms", "dmsetup", "e2fsprogs", "fio", "iproute2", "kmod", "mdadm"),
     *("nvme-cli", "procps", "python3", "python3-click", "tiny-initramfs"),
-    *("libnl-genl-3-200", "linux-perf", "python3-prometheus-client", "python3-rich"),
+    *("libnl-genl-3-200", "python3-prometheus-client", "python3-rich"),
     *("systemd", "udev"),
     # In the chroot.
     *("bc", "bison", "build-essential", "ccache", "cpio", "flex", "libelf-dev", "libssl-dev"),

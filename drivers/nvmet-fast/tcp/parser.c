@@ -55,6 +55,7 @@ static u32 header_len(const struct nvf_tcp_parser *p)
 /* Only what is needed to find the header's end, and so its digest. */
 static bool check_common_header(struct nvf_tcp_parser *p)
 {
+	bool icreq = p->hdr.type == nvme_tcp_icreq;
 	size_t hlen;
 
 	switch (p->hdr.type) {
@@ -73,8 +74,8 @@ static bool check_common_header(struct nvf_tcp_parser *p)
 	default:
 		return reject_field(p, type);
 	}
-	if (unlikely(p->initialized == (p->hdr.type == nvme_tcp_icreq)) &&
-	    p->hdr.type != nvme_tcp_h2c_term)
+	/* The ICReq comes first, and once. */
+	if (unlikely(p->initialized == icreq) && p->hdr.type != nvme_tcp_h2c_term)
 		return reject(p, NVME_TCP_FES_PDU_SEQ_ERR, 0);
 	if (unlikely(p->hdr.hlen != hlen))
 		return reject_field(p, hlen);

@@ -203,8 +203,8 @@ static void damaged_data_keeps_the_framing(struct kunit *test)
 }
 
 #define FIELD(name)	offsetof(struct nvme_tcp_hdr, name)
-#define INVALID(name)	NVME_TCP_FES_INVALID_PDU_HDR, FIELD(name)
-#define TOO_MUCH	NVME_TCP_FES_DATA_LIMIT_EXCEEDED, 0
+#define INVALID		NVME_TCP_FES_INVALID_PDU_HDR
+#define TOO_MUCH	NVME_TCP_FES_DATA_LIMIT_EXCEEDED
 
 /* One byte changed in a command with both digests and 8 bytes of data: 88 in all. */
 static const struct malformed_case {
@@ -214,18 +214,18 @@ static const struct malformed_case {
 	u16 fes;
 	u32 fei;
 } malformed_cases[] = {
-	{ "unknown type", FIELD(type), 0x42, INVALID(type) },
-	{ "a controller's type", FIELD(type), nvme_tcp_c2h_data, INVALID(type) },
+	{ "unknown type", FIELD(type), 0x42, INVALID, FIELD(type) },
+	{ "a controller's type", FIELD(type), nvme_tcp_c2h_data, INVALID, FIELD(type) },
 	{ "second ICReq", FIELD(type), nvme_tcp_icreq, NVME_TCP_FES_PDU_SEQ_ERR, 0 },
-	{ "short header", FIELD(hlen), 8, INVALID(hlen) },
-	{ "long header", FIELD(hlen), 255, INVALID(hlen) },
-	{ "no header digest", FIELD(flags), NVME_TCP_F_DDGST, INVALID(flags) },
-	{ "no data digest", FIELD(flags), NVME_TCP_F_HDGST, INVALID(flags) },
-	{ "data inside the header", FIELD(pdo), 8, INVALID(pdo) },
-	{ "padding", FIELD(pdo), 80, INVALID(pdo) },
-	{ "no length", FIELD(plen), 0, INVALID(plen) },
-	{ "shorter than its header", FIELD(plen), 75, INVALID(plen) },
-	{ "a digest of no data", FIELD(plen), 80, INVALID(plen) },
+	{ "short header", FIELD(hlen), 8, INVALID, FIELD(hlen) },
+	{ "long header", FIELD(hlen), 255, INVALID, FIELD(hlen) },
+	{ "no header digest", FIELD(flags), NVME_TCP_F_DDGST, INVALID, FIELD(flags) },
+	{ "no data digest", FIELD(flags), NVME_TCP_F_HDGST, INVALID, FIELD(flags) },
+	{ "data inside the header", FIELD(pdo), 8, INVALID, FIELD(pdo) },
+	{ "padding", FIELD(pdo), 80, INVALID, FIELD(pdo) },
+	{ "no length", FIELD(plen), 0, INVALID, FIELD(plen) },
+	{ "shorter than its header", FIELD(plen), 75, INVALID, FIELD(plen) },
+	{ "a digest of no data", FIELD(plen), 80, INVALID, FIELD(plen) },
 	{ "over the capsule's limit", FIELD(plen) + 1, 1, TOO_MUCH },
 	{ "gigabytes", FIELD(plen) + 3, 0xff, TOO_MUCH },
 };

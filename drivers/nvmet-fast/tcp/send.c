@@ -246,7 +246,7 @@ static bool send_batch(struct nvf_tcp_queue *tq)
 			nvf_queue_hang_up(&tq->queue);
 		/* A full socket wakes us when it has room. One short of memory does so at once. */
 		tq->tx.starved = ret == -EAGAIN && sk_stream_is_writeable(tq->sock->sk);
-		tq->tx.starved_at = jiffies;
+		tq->tx.resume_at = jiffies + 1;
 		if (tq->tx.starved)
 			nvf_queue_retry(&tq->queue);
 	}
@@ -259,7 +259,7 @@ void nvf_tcp_send(struct nvf_queue *queue)
 	struct nvf_tcp_queue *tq = to_tcp_queue(queue);
 	struct nvf_tcp_tx *tx = &tq->tx;
 
-	if (unlikely(tx->starved) && tx->starved_at == jiffies) {
+	if (unlikely(tx->starved) && time_before(jiffies, tx->resume_at)) {
 		nvf_queue_retry(queue);
 		return;
 	}

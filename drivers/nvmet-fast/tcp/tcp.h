@@ -47,8 +47,8 @@ struct nvf_tcp_tx {
 	u32 data_alignment;
 	bool ends_in_page;		/* the last vector can take the next header too */
 	bool by_copy;
-	bool starved;			/* the stack had no memory, in this jiffy: */
-	unsigned long starved_at;
+	bool starved;			/* the stack had no memory */
+	unsigned long resume_at;
 	struct msghdr msg;
 	struct bio_vec vecs[NVF_TCP_BATCH_VECS];
 };
