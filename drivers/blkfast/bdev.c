@@ -280,6 +280,20 @@ static void submit_pieces(struct blkfast_request *req, bool poll)
 		blkfast_defer_rw(req);
 }
 
+/**
+ * blkfast_expect() - announce reads and writes that are about to go to one volume
+ * @count: how many, up to BLKFAST_MAX_EXPECTED
+ *
+ * Call from ->receive. The block layer then takes their tags in one step, and gives back any
+ * that are left over at the end of the pass.
+ */
+void blkfast_expect(unsigned int count)
+{
+	/* What blk_start_plug_nr_ios() does, which is not exported. */
+	current->plug->nr_ios = max(count, 1U);
+}
+EXPORT_SYMBOL_GPL(blkfast_expect);
+
 static void bdev_submit(struct blkfast_request *req)
 {
 	struct blkfast_volume *vol = req->volume;

@@ -130,10 +130,27 @@ static void queue_close(struct nvf_queue *queue)
 	nvf_queue_drain(queue);
 }
 
+/* Tell blkfast of the transfers in a run of commands for one namespace; return its length. */
+static unsigned int announce_run(struct nvf_req *req, struct list_head *ready)
+{
+	__le32 nsid = req->cmd.common.nsid;
+	unsigned int run = 0, transfers = 0;
+
+	list_for_each_entry_from(req, ready, node) {
+		if (req->cmd.common.nsid != nsid || run == BLKFAST_MAX_EXPECTED)
+			break;
+		run++;
+		transfers += req->cmd.common.opcode == nvme_cmd_read || req->buf;
+	}
+	blkfast_expect(transfers);
+	return run;
+}
+
 static void queue_receive(struct blkfast_source *src)
 {
 	struct nvf_queue *queue = to_queue(src);
 	struct nvf_req *req, *next;
+	unsigned int run = 0;
 	LIST_HEAD(ready);
 
 	if (unlikely(queue->closed))
@@ -151,8 +168,12 @@ static void queue_receive(struct blkfast_source *src)
 
 	list_splice_init(&queue->received, &ready);
 	list_splice_init(&queue->parked, &ready);
-	list_for_each_entry_safe(req, next, &ready, node)
+	list_for_each_entry_safe(req, next, &ready, node) {
+		if (!run)
+			run = announce_run(req, &ready);
+		run--;
 		nvf_req_start(req);
+	}
 	if (!list_empty(&queue->event_requests))
 		nvf_aen_deliver(queue);
 }

@@ -21,6 +21,8 @@ enum blkfast_op {
 #define BLKFAST_FUA	BIT(0)	/* write, zero: durable before it is done */
 #define BLKFAST_UNMAP	BIT(1)	/* zero: may release the space */
 
+#define BLKFAST_MAX_EXPECTED	32
+
 struct blkfast_request;
 
 /* Private to blkfast: one of a request's bios. */
@@ -115,6 +117,7 @@ struct blkfast_volume *blkfast_volume_open(const struct blkfast_volume_config *c
 void blkfast_volume_close(struct blkfast_volume *vol);
 bool blkfast_volume_revalidate(struct blkfast_volume *vol);
 void blkfast_volume_count(const struct blkfast_volume *vol, struct blkfast_counters *sum);
+void blkfast_expect(unsigned int count);
 void blkfast_submit(struct blkfast_request *req);
 
 static inline u64 blkfast_volume_blocks(const struct blkfast_volume *vol)
