@@ -58,7 +58,7 @@ def guest(request, running_guests):
     """A guest in which no module of ours or of a test's is loaded.
 
     Afterwards everything is taken down and unloaded, and the kernel's log must be
-    clean. The leak scan is slow, so it follows the last test of each file.
+    clean. The leak scan is slow, so it follows the last test of each folder.
     """
     machine = _machine(request.node)
     if running_guests and not (running_guests[0].alive and running_guests[0].machine == machine):
@@ -73,7 +73,7 @@ def guest(request, running_guests):
     try:
         guest.run(". /src/selftests/lab/guest/reset")
         print(guest.check_log())
-        if _machine(following) != machine or following.path != request.node.path:
+        if _machine(following) != machine or following.path.parent != request.node.path.parent:
             guest.check_leaks()
     except BaseException:
         guest.close()
