@@ -271,7 +271,8 @@ class Traffic:
         ended = f"! kill -0 {self.job.pid} 2>/dev/null"
         self._guest.wait_for(f"{ended} || {{ {count}; ((writes >= {goal})); }}", 120)
         if not self.job.running():
-            raise AssertionError(f"fio has failed:\n{self.job.wait().output}")
+            result = self.job.wait()
+            raise AssertionError(f"fio has ended with status {result.status}:\n{result.output}")
 
     def finish(self) -> None:
         """Stop; fail if any I/O failed or returned the wrong data."""

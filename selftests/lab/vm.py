@@ -59,7 +59,10 @@ class Job:
 
     def __init__(self, guest: "Guest", command: str, log: str) -> None:
         self._guest, self._command, self._log = guest, command, log
-        started = guest.exchange(f"setsid bash -ec {shlex.quote(command)} &>{log} <&- & echo $!")
+        # Linux's initiator sends in the submitter's context and without MSG_NOSIGNAL, so a
+        # connection that closes at the wrong moment would kill the process that does the I/O.
+        job = f"(trap '' PIPE; exec setsid bash -ec {shlex.quote(command)})"
+        started = guest.exchange(f"{job} &>{log} </dev/null & echo $!")
         self.pid = int(started.output)
 
     def running(self) -> bool:

@@ -41,9 +41,13 @@ BACKENDS = {
 def verify_by_polling(guest, disk, backend):
     """Use the initiator's poll queues, which only I/O that asks for them does.
 
-    It goes by passthrough, which cannot be split, because Linux 6.12 warns of its own
-    accord when block I/O polls an NVMe/TCP queue.
+    Linux 6.12's initiator has two faults of its own here. It warns when block I/O polls an
+    NVMe/TCP queue, so this goes by passthrough, which cannot be split. And passthrough
+    crashes if a request completes elsewhere while it is being polled, so this needs one CPU
+    and a kernel that does not preempt. On the debug kernel, test_backends.py has our own
+    pollers use these queues instead.
     """
+    guest.run("echo 0 >/sys/devices/system/cpu/cpu1/online")
     options = {"ioengine": "io_uring_cmd", "cmd_type": "nvme", "hipri": 1, "direct": 0}
     verify(guest, disk.replace("nvme", "ng"), SMALL[:-1], backend, options)
 
@@ -72,12 +76,6 @@ def test_without_flow_control(guest, target):
     backend = backends.ram(guest)
     target.export(backend)
     verify(guest, connect(guest, hdr_digest=True, disable_sqflow=True).disk(), SMALL, backend)
-
-
-def test_with_poll_queues(guest, target):
-    backend = backends.ram(guest)
-    target.export(backend)
-    verify_by_polling(guest, connect(guest, data_digest=True, nr_poll_queues=1).disk(), backend)
 
 
 @pytest.mark.all_kernels
