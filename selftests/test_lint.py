@@ -33,14 +33,8 @@ int canary(__le32 wire) { return wire; }
 """
 
 
-def checkout():
-    git = ["git", "-c", "safe.directory=*", "-C", host.CHECKOUT, "ls-files", "-z"]
-    names = host.output([*git, "--cached", "--others", "--exclude-standard"]).split("\0")
-    return [name for name in names if (host.CHECKOUT / name).is_file()]
-
-
 def files(*suffixes):
-    return [name for name in checkout() if name.endswith(suffixes)]
+    return [name for name in host.checkout_files() if name.endswith(suffixes)]
 
 
 def head(name):
@@ -49,7 +43,7 @@ def head(name):
 
 
 def shell_scripts():
-    return [name for name in checkout() if SHELL.search(head(name))]
+    return [name for name in host.checkout_files() if SHELL.search(head(name))]
 
 
 def check(*command):

@@ -57,6 +57,13 @@ def output(command: Command) -> str:
     return done.stdout
 
 
+def checkout_files() -> list[str]:
+    """Every file that git tracks or would add."""
+    git: Command = ["git", "-c", "safe.directory=*", "-C", CHECKOUT, "ls-files", "-z"]
+    names = output([*git, "--cached", "--others", "--exclude-standard"]).split("\0")
+    return [name for name in names if (CHECKOUT / name).is_file()]
+
+
 def step(title: str, command: Command) -> str:
     """Run a long command, show its latest line now and then, and return its output."""
     log = CACHE / "logs" / f"{digest(title, str(os.getpid()))}.log"

@@ -65,12 +65,6 @@ def initramfs(kernel: Kernel) -> Path:
     return host.cached(f"initramfs-{kernel.name}", key, build) / "initramfs"
 
 
-def _checkout_files() -> list[str]:
-    git = ["git", "-c", "safe.directory=*", "-C", str(host.CHECKOUT), "ls-files", "-z"]
-    names = host.output([*git, "--cached", "--others", "--exclude-standard"]).split("\0")
-    return [name for name in names if (host.CHECKOUT / name).is_file()]
-
-
 def _add_product(tar: tarfile.TarFile, kernel: Kernel, scratch: Path) -> None:
     tree = f"usr/lib/modules/{kernel.release}"
     built = modules.build(kernel)
@@ -93,7 +87,7 @@ def payload(kernel: Kernel, scratch: Path, product: bool, files: dict[str, Path]
     path = scratch / "payload.tar"
     with tarfile.open(path, "w", format=tarfile.GNU_FORMAT) as tar:
         tar.add(GUEST / "init", "lab-init")
-        for name in _checkout_files():
+        for name in host.checkout_files():
             tar.add(host.CHECKOUT / name, f"src/{name}")
         if kernel.name == "debug":
             tar.add(kernel.modules, f"usr/lib/modules/{kernel.release}")

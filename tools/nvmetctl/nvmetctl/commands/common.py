@@ -76,6 +76,15 @@ nsid_argument = click.argument(
     "nsid", type=NSID, shell_complete=_completer("subsystems/{nqn}/namespaces")
 )
 
+hosts_option = click.option(
+    "--host",
+    "hosts",
+    type=NQN,
+    multiple=True,
+    shell_complete=complete_host,
+    help="Admit this host; its NQN is in its /etc/nvme/hostnqn. May be repeated.",
+)
+
 
 def options(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     def decorate(command: F) -> F:

@@ -49,14 +49,7 @@ def _connect_line(nqn: str, address: str, service: int, hosts: set[str]) -> str:
 
 @click.command()
 @click.argument("device", type=common.DEVICE)
-@click.option(
-    "--host",
-    "hosts",
-    type=common.NQN,
-    multiple=True,
-    shell_complete=common.complete_host,
-    help="Admit this host; its NQN is in its /etc/nvme/hostnqn. May be repeated.",
-)
+@common.hosts_option
 @click.option("--any-host", is_flag=True, help="Admit everyone who can reach the port.")
 @click.option("--address", type=common.IP_ADDRESS, help="Listen here. [default: 0.0.0.0]")
 @click.option(

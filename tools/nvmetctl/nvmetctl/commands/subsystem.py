@@ -58,14 +58,7 @@ def list_subsystems(as_json: bool) -> None:
 
 @subsystem.command()
 @click.argument("nqn", type=common.NQN)
-@click.option(
-    "--host",
-    "hosts",
-    type=common.NQN,
-    multiple=True,
-    shell_complete=common.complete_host,
-    help="Admit this host. May be repeated.",
-)
+@common.hosts_option
 @click.option("--any-host", is_flag=True, help="Admit everyone who can reach a port.")
 @_settings
 def create(nqn: str, hosts: tuple[str, ...], any_host: bool, **settings: Any) -> None:
