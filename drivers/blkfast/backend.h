@@ -50,11 +50,6 @@ void blkfast_backlog_work(struct work_struct *work);
 bool blkfast_bdev_poll(struct blkfast_poller *poller);
 void blkfast_bdev_free_spares(struct blkfast_poller *poller);
 
-static inline struct blkfast_counters *blkfast_request_counters(const struct blkfast_request *req)
-{
-	return per_cpu_ptr(req->volume->counters, req->source->poller->cpu);
-}
-
 static inline bool blkfast_histograms_on(void)
 {
 	return static_branch_unlikely(&blkfast_histograms);

@@ -113,7 +113,10 @@ static inline void extent_in_buf(struct extent *ext, struct blkfast_buf *buf)
 static inline void bio_prepare(struct bio *bio, struct blkfast_request *req, blk_opf_t opf,
 			       const struct extent *ext)
 {
-	bio_init(bio, req->volume->bdev, NULL, 0, opf);
+	/* Pollers and workers are in the root cgroup, so bio_init() need not look it up. */
+	bio_init(bio, NULL, NULL, 0, opf);
+	bio->bi_bdev = req->volume->bdev;
+	bio_associate_blkg_from_css(bio, NULL);
 	bio_set_flag(bio, BIO_CLONED);
 	bio->bi_io_vec = ext->vecs;
 	bio->bi_vcnt = ext->nr_vecs;
@@ -168,10 +171,10 @@ static struct blkfast_bio *spare_bio_get(struct blkfast_poller *poller)
 {
 	struct blkfast_bio *piece;
 
-	piece = list_first_entry_or_null(&poller->spare_bios, struct blkfast_bio, node);
+	piece = hlist_entry_safe(poller->spare_bios.first, struct blkfast_bio, node);
 	if (!piece)
 		return kmalloc(sizeof(*piece), GFP_NOWAIT | __GFP_NOWARN);
-	list_del(&piece->node);
+	hlist_del(&piece->node);
 	poller->nr_spare_bios--;
 	return piece;
 }
@@ -182,7 +185,7 @@ static void spare_bio_put(struct blkfast_poller *poller, struct blkfast_bio *pie
 		kfree(piece);
 		return;
 	}
-	list_add(&piece->node, &poller->spare_bios);
+	hlist_add_head(&piece->node, &poller->spare_bios);
 	poller->nr_spare_bios++;
 }
 
@@ -210,10 +213,10 @@ static void piece_ended(struct blkfast_msg *msg)
 {
 	struct blkfast_bio *piece = container_of(msg, struct blkfast_bio, msg);
 	struct blkfast_request *req = piece->req;
-	bool polled = !list_empty(&piece->node);
+	bool polled = !hlist_unhashed(&piece->node);
 
 	if (polled)
-		list_del(&piece->node);
+		__hlist_del(&piece->node);
 	if (unlikely(piece->bio.bi_status))
 		piece_failed(piece, polled);
 	bio_uninit(&piece->bio);
@@ -318,40 +321,48 @@ static inline void next_extent(struct extent *ext, const struct blkfast_request 
 		fit_vecs(ext, req, lim, max);
 }
 
-static void submit_pieces(struct blkfast_request *req, bool poll)
+static __always_inline void submit_piece(struct blkfast_bio *piece, struct blkfast_request *req,
+					 blk_opf_t opf, const struct extent *ext)
 {
-	struct blkfast_poller *poller = req->source->poller;
-	blk_opf_t opf = request_opf(req) | REQ_NOWAIT;
+	piece->req = req;
+	piece->msg.fn = piece_ended;
+	if (opf & REQ_POLLED)
+		hlist_add_head(&piece->node, &req->source->poller->polled_bios);
+	else
+		INIT_HLIST_NODE(&piece->node);
+	bio_prepare(&piece->bio, req, opf, ext);
+	piece->bio.bi_end_io = piece_end_io;
+	submit_bio(&piece->bio);
+}
+
+static noinline void submit_pieces(struct blkfast_request *req, blk_opf_t opf)
+{
 	struct extent ext = { .vecs = req->vecs };
 
-	/* Merging ignores REQ_POLLED, and only a request's first bio gets a cookie. */
-	if (poll)
-		opf |= REQ_POLLED | REQ_NOMERGE;
 	req->nr_bios = 0;
 	do {
 		struct blkfast_bio *piece = NULL;
 
 		next_extent(&ext, req);
 		if (likely(ext.len))
-			piece = ext.done ? spare_bio_get(poller) : &req->first;
+			piece = ext.done ? spare_bio_get(req->source->poller) : &req->first;
 		if (unlikely(!piece)) {
 			req->would_block = true;
 			break;
 		}
-		piece->req = req;
-		piece->msg.fn = piece_ended;
-		if (poll)
-			list_add_tail(&piece->node, &poller->polled_bios);
-		else
-			INIT_LIST_HEAD(&piece->node);
-		bio_prepare(&piece->bio, req, opf, &ext);
-		piece->bio.bi_end_io = piece_end_io;
 		req->nr_bios++;
-		submit_bio(&piece->bio);
+		submit_piece(piece, req, opf, &ext);
 	} while (ext.done + ext.len < req->len);
 
 	if (unlikely(!req->nr_bios))
 		blkfast_defer_rw(req);
+}
+
+/* Every queue takes one segment of 4 KiB, unless it would cross one of its chunks. */
+static bool needs_no_fitting(const struct blkfast_request *req)
+{
+	return req->len <= SZ_4K && (req->buf || req->nr_vecs == 1) &&
+	       !bdev_get_queue(req->volume->bdev)->limits.chunk_sectors;
 }
 
 /**
@@ -372,7 +383,7 @@ static void bdev_submit(struct blkfast_request *req)
 {
 	struct blkfast_volume *vol = req->volume;
 	enum blkfast_volume_mode mode = READ_ONCE(vol->mode);
-	bool poll;
+	blk_opf_t opf = request_opf(req) | REQ_NOWAIT;
 
 	if (unlikely(req->op > BLKFAST_WRITE)) {
 		if ((req->op == BLKFAST_FLUSH && !bdev_write_cache(vol->bdev)) ||
@@ -387,9 +398,24 @@ static void bdev_submit(struct blkfast_request *req)
 		blkfast_defer_rw(req);
 		return;
 	}
-	/* FUA may turn into a flush, which is not polled. */
-	poll = mode == BLKFAST_MODE_POLLED && !(req->flags & BLKFAST_FUA);
-	submit_pieces(req, poll && !req->source->poller->contended);
+	/*
+	 * FUA may turn into a flush, which is not polled. Merging ignores REQ_POLLED, and only a
+	 * request's first bio gets a cookie.
+	 */
+	if (mode == BLKFAST_MODE_POLLED && !(opf & REQ_FUA) && !req->source->poller->contended)
+		opf |= REQ_POLLED | REQ_NOMERGE;
+	if (needs_no_fitting(req)) {
+		const struct extent whole = {
+			.len = req->len,
+			.vecs = req->buf ? req->buf->chunks : req->vecs,
+			.nr_vecs = 1,
+		};
+
+		req->nr_bios = 1;
+		submit_piece(&req->first, req, opf, &whole);
+	} else {
+		submit_pieces(req, opf);
+	}
 }
 
 /*
@@ -418,12 +444,12 @@ bool blkfast_bdev_poll(struct blkfast_poller *poller)
 	struct {
 		struct block_device *bdev;
 		blk_qc_t cookie;
-	} seen[MAX_POLLED_QUEUES];
+	} seen[MAX_POLLED_QUEUES] __uninitialized;
 	unsigned int nr_seen = 0, i;
 	struct blkfast_bio *piece;
 	DEFINE_IO_COMP_BATCH(batch);
 
-	list_for_each_entry(piece, &poller->polled_bios, node) {
+	hlist_for_each_entry(piece, &poller->polled_bios, node) {
 		blk_qc_t cookie = READ_ONCE(piece->bio.bi_cookie);
 		struct block_device *bdev = READ_ONCE(piece->bio.bi_bdev);
 

@@ -10,6 +10,7 @@
 #include <linux/slab.h>
 
 #include "buffer.h"
+#include "copy.h"
 
 /* Larger folios would save little and are seldom free. */
 #define MAX_CHUNK_ORDER	(PAGE_SHIFT < 17 ? 17 - PAGE_SHIFT : 0)
@@ -27,6 +28,7 @@ static struct blkfast_buf *buf_shell(unsigned int order, unsigned int chunk_orde
 	if (buf) {
 		buf->nr_chunks = nr;
 		buf->order = order;
+		buf->footprint = PAGE_SIZE << order;
 		buf->chunk_shift = PAGE_SHIFT + chunk_order;
 	}
 	return buf;
@@ -74,9 +76,12 @@ EXPORT_SYMBOL_GPL(blkfast_buf_free);
 
 static inline bool buf_exclusive(const struct blkfast_buf *buf)
 {
-	for (unsigned int i = 0; i < buf->nr_chunks; i++)
+	unsigned int i = 0;
+
+	do {
 		if (page_count(buf->chunks[i].bv_page) != 1)
 			return false;
+	} while (unlikely(++i < buf->nr_chunks));
 	/* Pairs with the last holder's put_page(): its reads come before our writes. */
 	smp_acquire__after_ctrl_dep();
 	return true;
@@ -96,7 +101,7 @@ void blkfast_buf_write(struct blkfast_buf *buf, size_t offset, const void *from,
 
 		part = len - done;
 		to = blkfast_buf_at(buf, offset + done, &part);
-		memcpy(to, from + done, part);
+		blkfast_copy(to, from + done, part);
 	}
 }
 EXPORT_SYMBOL_GPL(blkfast_buf_write);
@@ -165,17 +170,10 @@ EXPORT_SYMBOL_GPL(blkfast_mapper_unmap_all);
 void blkfast_cache_init(struct blkfast_cache *cache)
 {
 	memset(cache, 0, sizeof(*cache));
-	for (int order = 0; order < BLKFAST_BUF_ORDERS; order++) {
-		INIT_LIST_HEAD(&cache->orders[order].free);
-		INIT_LIST_HEAD(&cache->orders[order].held);
-	}
+	for (int order = 0; order < BLKFAST_BUF_ORDERS; order++)
+		blkfast_fifo_init(&cache->orders[order].held);
 }
 EXPORT_SYMBOL_GPL(blkfast_cache_init);
-
-static size_t buf_footprint(const struct blkfast_buf *buf)
-{
-	return blkfast_buf_size(buf) << buf->headroom;
-}
 
 static struct blkfast_buf *buf_alloc_with_headroom(gfp_t gfp)
 {
@@ -190,33 +188,21 @@ static struct blkfast_buf *buf_alloc_with_headroom(gfp_t gfp)
 	return buf;
 }
 
-static void cache_evict(struct blkfast_cache *cache, struct blkfast_buf *buf)
+static struct blkfast_buf *to_buf(struct llist_node *node)
 {
-	list_del(&buf->node);
-	cache->cached_bytes -= buf_footprint(buf);
-	blkfast_buf_free(buf);
+	return container_of(node, struct blkfast_buf, node);
 }
 
-/* Buffers come back from the stack in the order in which they were sent. */
-static noinline struct blkfast_buf *cache_refill(struct blkfast_cache *cache, unsigned int order)
+static noinline struct blkfast_buf *cache_grow(struct blkfast_cache *cache, unsigned int order)
 {
-	struct list_head *held = &cache->orders[order].held, *free = &cache->orders[order].free;
-	struct blkfast_buf *buf;
+	struct blkfast_buf *buf = NULL;
 
-	list_for_each_entry(buf, held, node)
-		if (!buf_exclusive(buf))
-			break;
-	list_cut_before(free, held, &buf->node);
-	if (!list_empty(free))
-		return list_last_entry(free, struct blkfast_buf, node);
-
-	buf = cache->headroom && !order ? buf_alloc_with_headroom(GFP_NOWAIT | __GFP_NOWARN) : NULL;
+	if (cache->headroom && !order)
+		buf = buf_alloc_with_headroom(GFP_NOWAIT | __GFP_NOWARN);
 	if (!buf)
 		buf = blkfast_buf_alloc(PAGE_SIZE << order, GFP_NOWAIT | __GFP_NOWARN);
-	if (buf) {
-		list_add(&buf->node, free);
-		cache->cached_bytes += buf_footprint(buf);
-	}
+	if (buf)
+		cache->lent_bytes += buf->footprint;
 	return buf;
 }
 
@@ -224,55 +210,67 @@ static noinline struct blkfast_buf *cache_refill(struct blkfast_cache *cache, un
 struct blkfast_buf *blkfast_cache_get(struct blkfast_cache *cache, size_t len)
 {
 	unsigned int order = len <= PAGE_SIZE ? 0 : get_order(len);
-	struct list_head *free = &cache->orders[order].free;
+	struct blkfast_fifo *held = &cache->orders[order].held;
+	struct llist_node *node = cache->orders[order].free;
 	struct blkfast_buf *buf;
 
-	if (likely(!list_empty(free)))
-		buf = list_last_entry(free, struct blkfast_buf, node);
+	if (node)
+		cache->orders[order].free = node->next;
+	/* Buffers come back from the stack in the order in which they were sent. */
+	else if (likely(held->first && buf_exclusive(to_buf(held->first))))
+		node = blkfast_fifo_pop(held);
 	else
-		buf = cache_refill(cache, order);
-	if (unlikely(!buf))
-		return NULL;
-	list_del(&buf->node);
-	cache->cached_bytes -= buf_footprint(buf);
-	cache->lent_bytes += buf_footprint(buf);
+		return cache_grow(cache, order);
+	buf = to_buf(node);
+	cache->cached_bytes -= buf->footprint;
+	cache->lent_bytes += buf->footprint;
 	return buf;
 }
 EXPORT_SYMBOL_GPL(blkfast_cache_get);
 
 void blkfast_cache_put(struct blkfast_cache *cache, struct blkfast_buf *buf)
 {
-	size_t size = buf_footprint(buf);
-
-	cache->lent_bytes -= size;
-	if (unlikely(cache->cached_bytes + size > BLKFAST_CACHE_MAX_BYTES)) {
+	cache->lent_bytes -= buf->footprint;
+	if (unlikely(cache->cached_bytes + buf->footprint > BLKFAST_CACHE_MAX_BYTES)) {
 		blkfast_buf_free(buf);
 		return;
 	}
-	cache->cached_bytes += size;
+	cache->cached_bytes += buf->footprint;
 	buf->epoch = cache->epoch;
-	if (buf_exclusive(buf))
-		list_add_tail(&buf->node, &cache->orders[buf->order].free);
-	else
-		list_add_tail(&buf->node, &cache->orders[buf->order].held);
+	if (buf_exclusive(buf)) {
+		buf->node.next = cache->orders[buf->order].free;
+		cache->orders[buf->order].free = &buf->node;
+	} else {
+		blkfast_fifo_push(&cache->orders[buf->order].held, &buf->node);
+	}
 }
 EXPORT_SYMBOL_GPL(blkfast_cache_put);
 
-static void trim_list(struct blkfast_cache *cache, struct list_head *list)
+/* Returns the link at which the rest of the chain ends. */
+static struct llist_node **trim_chain(struct blkfast_cache *cache, struct llist_node **link)
 {
-	struct blkfast_buf *buf, *next;
+	while (*link) {
+		struct blkfast_buf *buf = to_buf(*link);
 
-	list_for_each_entry_safe(buf, next, list, node)
-		if (buf->epoch != cache->epoch)
-			cache_evict(cache, buf);
+		if (buf->epoch == cache->epoch) {
+			link = &buf->node.next;
+			continue;
+		}
+		*link = buf->node.next;
+		cache->cached_bytes -= buf->footprint;
+		blkfast_buf_free(buf);
+	}
+	return link;
 }
 
 /* Give back the buffers that have not been used since the previous call. */
 void blkfast_cache_trim(struct blkfast_cache *cache)
 {
 	for (int order = 0; order < BLKFAST_BUF_ORDERS; order++) {
-		trim_list(cache, &cache->orders[order].free);
-		trim_list(cache, &cache->orders[order].held);
+		struct blkfast_fifo *held = &cache->orders[order].held;
+
+		trim_chain(cache, &cache->orders[order].free);
+		held->end = trim_chain(cache, &held->first);
 	}
 	cache->epoch++;
 }

@@ -36,8 +36,6 @@ struct blkfast_poller *blkfast_poller_alloc(unsigned int cpu)
 	INIT_LIST_HEAD(&poller->to_respond);
 	INIT_LIST_HEAD(&poller->watched);
 	timerqueue_init_head(&poller->lanes);
-	INIT_LIST_HEAD(&poller->polled_bios);
-	INIT_LIST_HEAD(&poller->spare_bios);
 	return poller;
 }
 
@@ -156,7 +154,7 @@ static bool poller_pass(struct blkfast_poller *poller)
 		poller_receive(poller);
 		busy = true;
 	}
-	if (!list_empty(&poller->polled_bios))
+	if (!hlist_empty(&poller->polled_bios))
 		poller->polling = blkfast_bdev_poll(poller);
 	if (!llist_empty(&poller->local)) {
 		if (blkfast_histograms_on())
@@ -211,7 +209,7 @@ static bool poller_should_sleep(struct blkfast_poller *poller, u64 idle_since)
 	u64 spin = spin_ns();
 
 	/* Nothing but us will complete a polled bio, but multipath may hold it for hours. */
-	if (!list_empty(&poller->polled_bios))
+	if (!hlist_empty(&poller->polled_bios))
 		return !poller->polling && poller->now - idle_since >= UNDISPATCHED_SPIN_NS;
 	if (!READ_ONCE(poller->nr_sources) || !single_task_running())
 		return true;
@@ -231,7 +229,7 @@ static void poller_sleep(struct blkfast_poller *poller)
 	}
 	poller->stats.sleeps++;
 	WRITE_ONCE(poller->asleep, true);
-	if (!list_empty(&poller->polled_bios))
+	if (!hlist_empty(&poller->polled_bios))
 		schedule_timeout(1);
 	else if (due)
 		schedule_hrtimeout_range(&due->expires, THROTTLE_SLACK_NS, HRTIMER_MODE_ABS);
@@ -287,7 +285,7 @@ int blkfast_poller_thread(void *data)
 		} else {
 			if (kthread_should_stop())
 				break;
-			waited = list_empty(&poller->polled_bios);
+			waited = hlist_empty(&poller->polled_bios);
 			poller_idle(poller, idle_since);
 		}
 		poller_share_cpu(poller);

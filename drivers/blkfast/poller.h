@@ -39,8 +39,8 @@ struct blkfast_poller {
 	struct list_head to_respond;
 	struct list_head watched;
 	struct timerqueue_head lanes;	/* of QoS groups, with throttled requests */
-	struct list_head polled_bios;
-	struct list_head spare_bios;
+	struct hlist_head polled_bios;
+	struct hlist_head spare_bios;
 	unsigned int nr_spare_bios;
 	unsigned int finished;		/* requests, in this pass */
 	bool contended;			/* another task wants this CPU */

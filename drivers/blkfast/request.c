@@ -36,16 +36,20 @@ static noinline void submit_restricted(struct blkfast_request *req)
  */
 void blkfast_submit(struct blkfast_request *req)
 {
+	const struct blkfast_poller *poller = req->source->poller;
+	struct blkfast_volume *vol = req->volume;
+
 	blkfast_assert_on_poller(req->source);
 	req->error = 0;
 	req->would_block = false;
-	req->started = req->source->poller->now;
+	req->started = poller->now;
 	req->position = req->offset;
-	blkfast_request_counters(req)->started++;
-	if (unlikely(req->volume->restricted))
+	req->counters = per_cpu_ptr(vol->counters, poller->cpu);
+	req->counters->started++;
+	if (unlikely(vol->restricted))
 		submit_restricted(req);
 	else
-		req->volume->backend->submit(req);
+		vol->backend->submit(req);
 }
 EXPORT_SYMBOL_GPL(blkfast_submit);
 
@@ -65,7 +69,7 @@ void blkfast_request_iter(const struct blkfast_request *req, struct iov_iter *it
 /* On the poller: count the request and hand it back. */
 void blkfast_request_finish(struct blkfast_request *req)
 {
-	struct blkfast_counters *counters = blkfast_request_counters(req);
+	struct blkfast_counters *counters = req->counters;
 	struct blkfast_poller *poller = req->source->poller;
 
 	if (likely(!req->error)) {

@@ -175,7 +175,6 @@ static void hold(struct blkfast_lane *lane, struct blkfast_flow *flow, struct bl
 /* A lane leaves the poller with its last request, after which its group may go. */
 static void let_go(struct blkfast_lane *lane, struct blkfast_request *req)
 {
-	struct blkfast_counters *counters = blkfast_request_counters(req);
 	struct blkfast_poller *poller = req->source->poller;
 	struct blkfast_flow *flow = flow_of(req);
 	u64 waited = poller->now - req->started;
@@ -190,8 +189,18 @@ static void let_go(struct blkfast_lane *lane, struct blkfast_request *req)
 	lane->waiting--;
 	lane->throttled += !!waited;
 	lane->throttled_ns += waited;
-	counters->throttled += !!waited;
-	counters->throttled_ns += waited;
+	req->counters->throttled += !!waited;
+	req->counters->throttled_ns += waited;
+}
+
+/* Take a request out of its turn. */
+static void release(struct blkfast_lane *lane, struct blkfast_request *req)
+{
+	let_go(lane, req);
+	if (blkfast_source_stopping(req->source))
+		blkfast_request_end(req, -ECANCELED);
+	else
+		pay_and_start(lane, req);
 }
 
 static noinline void submit_limited(struct blkfast_lane *lane, struct blkfast_request *req)
@@ -243,11 +252,7 @@ static void release_closing(struct blkfast_lane *lane)
 		list_for_each_entry_safe(req, next_req, &flow->requests, flow_node) {
 			if (!READ_ONCE(req->volume->closing))
 				break;
-			let_go(lane, req);
-			if (blkfast_source_stopping(req->source))
-				blkfast_request_end(req, -ECANCELED);
-			else
-				pay_and_start(lane, req);
+			release(lane, req);
 		}
 	}
 }
@@ -266,11 +271,7 @@ static void lane_run(struct blkfast_poller *poller, struct blkfast_lane *lane)
 		u64 until;
 
 		req = list_first_entry(&flow->requests, struct blkfast_request, flow_node);
-		if (unlikely(blkfast_source_stopping(req->source))) {
-			blkfast_throttle_cancel(req->source);
-			continue;
-		}
-		until = request_delay(lane, req);
+		until = blkfast_source_stopping(req->source) ? 0 : request_delay(lane, req);
 		if (until) {
 			list_move_tail(&flow->node, &blocked);
 			soonest = min(soonest, until);
@@ -280,8 +281,7 @@ static void lane_run(struct blkfast_poller *poller, struct blkfast_lane *lane)
 			continue;
 		}
 		list_move_tail(&flow->node, &lane->flows);
-		let_go(lane, req);
-		pay_and_start(lane, req);
+		release(lane, req);
 	}
 	list_splice(&blocked, &lane->flows);
 	if (lane->nr_flows)
@@ -301,14 +301,13 @@ void blkfast_throttle_run(struct blkfast_poller *poller)
 	}
 }
 
+/* For a source that is stopping. */
 void blkfast_throttle_cancel(struct blkfast_source *src)
 {
 	struct blkfast_request *req, *next;
 
-	list_for_each_entry_safe(req, next, &src->throttled, source_node) {
-		let_go(lane_of(req), req);
-		blkfast_request_end(req, -ECANCELED);
-	}
+	list_for_each_entry_safe(req, next, &src->throttled, source_node)
+		release(lane_of(req), req);
 }
 
 static bool may_hurry(struct blkfast_qos *qos)
@@ -338,17 +337,23 @@ static void note_hurry(struct blkfast_qos *qos)
 void blkfast_source_hurry(struct blkfast_source *src)
 {
 	struct blkfast_request *req, *next;
+	struct blkfast_lane *lane = NULL;
+	bool allowed = false;
 
 	blkfast_assert_on_poller(src);
 	list_for_each_entry_safe(req, next, &src->throttled, source_node) {
-		struct blkfast_lane *lane = lane_of(req);
-
-		if (!may_hurry(lane->group))
-			continue;
-		lane_refresh(lane);
-		let_go(lane, req);
-		pay_and_start(lane, req);
-		note_hurry(lane->group);
+		/* A group is asked once for each run of its requests. */
+		if (lane != lane_of(req)) {
+			if (allowed)
+				note_hurry(lane->group);
+			lane = lane_of(req);
+			lane_refresh(lane);
+			allowed = may_hurry(lane->group);
+		}
+		if (allowed)
+			release(lane, req);
 	}
+	if (allowed)
+		note_hurry(lane->group);
 }
 EXPORT_SYMBOL_GPL(blkfast_source_hurry);

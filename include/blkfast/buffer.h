@@ -6,6 +6,7 @@
 #ifndef _BLKFAST_BUFFER_H
 #define _BLKFAST_BUFFER_H
 
+#include <blkfast/fifo.h>
 #include <linux/bvec.h>
 #include <linux/list.h>
 #include <linux/mm.h>
@@ -43,7 +44,8 @@ struct blkfast_mapping {
 
 /* 2^@order pages, as @nr_chunks folios of 2^@chunk_shift bytes each. */
 struct blkfast_buf {
-	struct list_head node;
+	struct llist_node node;
+	u32 footprint;		/* in bytes, with any headroom */
 	u8 kind;
 	u8 order;
 	u8 chunk_shift;
@@ -56,8 +58,8 @@ struct blkfast_buf {
 
 struct blkfast_cache {
 	struct {
-		struct list_head free;	/* taken from the tail, which is warm */
-		struct list_head held;	/* someone else has references */
+		struct llist_node *free;	/* the warmest first */
+		struct blkfast_fifo held;	/* someone else had references */
 	} orders[BLKFAST_BUF_ORDERS];
 	size_t cached_bytes;
 	size_t lent_bytes;

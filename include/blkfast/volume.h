@@ -24,12 +24,13 @@ enum blkfast_op {
 #define BLKFAST_MAX_EXPECTED	32
 #define BLKFAST_MAX_VECS	256
 
+struct blkfast_counters;
 struct blkfast_request;
 
 /* Private to blkfast: one of a request's bios. */
 struct blkfast_bio {
 	struct blkfast_request *req;
-	struct list_head node;		/* on the poller's list of polled or of spare bios */
+	struct hlist_node node;		/* on the poller's list of polled or of spare bios */
 	struct blkfast_msg msg;
 	struct bio bio;
 };
@@ -53,6 +54,7 @@ struct blkfast_request {
 	bool would_block;
 	u64 position;			/* in the backend */
 	u64 started;
+	struct blkfast_counters *counters;
 	struct blkfast_msg msg;
 	union {
 		struct blkfast_bio first;
