@@ -9,7 +9,8 @@
 #define NVF_OP_WRITES		BIT(1)	/* changes blocks */
 #define NVF_OP_PADDED		BIT(2)	/* the host may send more data than is needed */
 #define NVF_OP_DISCOVERY	BIT(3)	/* discovery controllers have it too */
-#define NVF_OP_BLOCKS		BIT(4)	/* has a starting block where Read has it */
+#define NVF_OP_BLOCKS		BIT(4)	/* has a range of blocks where Read has it */
+#define NVF_OP_BLOCK_DATA	BIT(5)	/* and moves their data */
 
 /* What a controller is kept from doing with a namespace. */
 #define NVF_BAR_HIDDEN		BIT(0)	/* anything, even to learn of it */
@@ -22,13 +23,15 @@
 
 #define NVF_INVALID_FIELD	(NVME_SC_INVALID_FIELD | NVME_STATUS_DNR)
 #define NVF_INVALID_NS		(NVME_SC_INVALID_NS | NVME_STATUS_DNR)
+#define NVF_OUT_OF_RANGE	(NVME_SC_LBA_RANGE | NVME_STATUS_DNR)
 #define NVF_CONFLICT		(NVME_SC_RESERVATION_CONFLICT | NVME_STATUS_DNR)
 #define NVF_NOT_CHANGEABLE	(NVME_SC_FEATURE_NOT_CHANGEABLE | NVME_STATUS_DNR)
 
 /**
  * struct nvf_op - one command
  * @length: the bytes of data that the command's fields call for; NULL for none
- * @check: optional; validate the fields before any data moves, and return a status
+ * @check: optional; validate the fields before any data moves, and return a status.
+ *	Neither is called with NVF_OP_BLOCKS, whose fields the decoder knows.
  * @execute: run on the poller, and see to nvf_req_complete()
  * @work: or else run on a worker, with a zeroed reply buffer, and return the status
  * @flags: NVF_OP_*
@@ -67,17 +70,43 @@ static inline const struct nvf_op *nvf_admin_op(const struct nvf_subsys *subsys,
 	return op && (!subsys->discovery || op->flags & NVF_OP_DISCOVERY) ? op : NULL;
 }
 
+static inline u64 nvf_req_block(const struct nvf_req *req)
+{
+	return le64_to_cpu(req->cmd.rw.slba);
+}
+
+static inline u32 nvf_req_nr_blocks(const struct nvf_req *req)
+{
+	return le16_to_cpu(req->cmd.rw.length) + 1;
+}
+
+static inline bool nvf_ns_has_range(const struct nvf_ns *ns, u64 block, u64 count)
+{
+	u64 size = blkfast_volume_blocks(ns->volume);
+
+	return block <= size && count <= size - block;
+}
+
 /* decode.c */
 u16 nvf_req_decode(struct nvf_req *req);
 
 static inline void nvf_req_put_ns(struct nvf_req *req)
 {
-	if (req->ns) {
-		if (unlikely(req->ns_identity == NVF_REQ_AWAITED))
-			atomic_dec(&req->ns->nr_awaited);
-		percpu_ref_put(&req->ns->ref);
-		req->ns = NULL;
+	struct nvf_queue *queue = req->queue;
+	struct nvf_ns *ns = req->ns;
+
+	if (!ns)
+		return;
+	req->ns = NULL;
+	if (unlikely(req->ns_identity == NVF_REQ_AWAITED))
+		atomic_dec(&ns->nr_awaited);
+	/* It does not matter whether the request took a share or a reference of its own. */
+	if (likely(ns == queue->ns)) {
+		if (likely(--queue->ns_users))
+			return;
+		queue->ns = NULL;
 	}
+	percpu_ref_put(&ns->ref);
 }
 
 /* request.c */

@@ -6,6 +6,7 @@
 #include "mask.h"
 
 #define OUT_OF_SEQUENCE	(NVME_SC_CMD_SEQ_ERROR | NVME_STATUS_DNR)
+#define WRONG_LENGTH	(NVME_SC_SGL_INVALID_DATA | NVME_STATUS_DNR)
 
 /* For a command that its queue is not ready for. */
 static u16 too_early(const struct nvf_queue *queue)
@@ -42,25 +43,42 @@ static u16 find_op(struct nvf_req *req)
 	return req->op ? NVME_SC_SUCCESS : NVME_SC_INVALID_OPCODE | NVME_STATUS_DNR;
 }
 
-static u16 get_ns(struct nvf_req *req)
+static noinline struct nvf_ns *look_up_ns(struct nvf_queue *queue, u32 nsid)
 {
-	struct nvf_subsys *subsys = req->queue->subsys;
-	u32 nsid = le32_to_cpu(req->cmd.common.nsid);
 	struct nvf_ns *ns;
-	u8 barred;
 
 	rcu_read_lock();
-	ns = xa_load(&subsys->namespaces, nsid);
-	if (likely(ns && percpu_ref_tryget_live_rcu(&ns->ref)))
-		req->ns = ns;
+	ns = xa_load(&queue->subsys->namespaces, nsid);
+	if (ns && !percpu_ref_tryget_live_rcu(&ns->ref))
+		ns = NULL;
 	rcu_read_unlock();
-	if (unlikely(!req->ns)) {
+	if (ns && !queue->ns) {
+		queue->ns = ns;
+		queue->ns_users = 1;
+	}
+	return ns;
+}
+
+static u16 get_ns(struct nvf_req *req)
+{
+	u32 nsid = le32_to_cpu(req->cmd.common.nsid);
+	struct nvf_queue *queue = req->queue;
+	struct nvf_ns *ns = queue->ns;
+	u8 barred;
+
+	/* Requests that overlap in time share a reference, so that only the first looks it up. */
+	if (likely(ns && ns->nsid == nsid && !percpu_ref_is_dying(&ns->ref)))
+		queue->ns_users++;
+	else
+		ns = look_up_ns(queue, nsid);
+	req->ns = ns;
+	if (unlikely(!ns)) {
 		/* Disabled here, it may still be served elsewhere: let a multipath host try. */
-		if (nvf_ctrl_sees(req->queue->ctrl, nsid) && test_bit(nsid, subsys->nsids_in_use))
+		if (nvf_ctrl_sees(queue->ctrl, nsid) && test_bit(nsid, queue->subsys->nsids_in_use))
 			return NVME_SC_INTERNAL_PATH_ERROR;
 		return NVF_INVALID_NS;
 	}
-	barred = READ_ONCE(req->queue->ctrl->barred[nsid]);
+	barred = READ_ONCE(queue->ctrl->barred[nsid]);
 	if (unlikely(barred) && barred & (NVF_BAR_HIDDEN | req->op->barred_by))
 		return barred & NVF_BAR_HIDDEN ? NVF_INVALID_NS : NVF_CONFLICT;
 	if (unlikely(req->ns_identity)) {
@@ -71,7 +89,7 @@ static u16 get_ns(struct nvf_req *req)
 			return NVF_INVALID_NS;
 	}
 
-	switch (READ_ONCE(req->queue->port->ana_state[READ_ONCE(ns->ana_group)])) {
+	switch (READ_ONCE(queue->port->ana_state[READ_ONCE(ns->ana_group)])) {
 	case NVME_ANA_OPTIMIZED:
 	case NVME_ANA_NONOPTIMIZED:
 		break;
@@ -87,11 +105,43 @@ static u16 get_ns(struct nvf_req *req)
 	return NVME_SC_SUCCESS;
 }
 
+static u16 check_blocks(const struct nvf_req *req)
+{
+	u32 count = nvf_req_nr_blocks(req);
+	u64 needed = 0;
+
+	if (req->op->flags & NVF_OP_BLOCK_DATA)
+		needed = (u64)count << req->ns->volume->block_shift;
+	/*
+	 * After reconnecting, Linux resends what it built for the limit that it knew before, which
+	 * for stock nvmet is none. Invalid Field, as specified, would lose those writes. A path
+	 * error has a multipath host split them again.
+	 */
+	if (unlikely(needed > req->queue->limits.max_transfer))
+		return NVME_SC_INTERNAL_PATH_ERROR;
+	if (unlikely(req->len != needed))
+		return WRONG_LENGTH;
+	if (unlikely(!nvf_ns_has_range(req->ns, nvf_req_block(req), count)))
+		return NVF_OUT_OF_RANGE;
+	return NVME_SC_SUCCESS;
+}
+
+static noinline u16 check_other(const struct nvf_req *req)
+{
+	const struct nvf_op *op = req->op;
+	u64 needed = op->length ? op->length(req) : 0;
+
+	if (needed > req->queue->limits.max_transfer)
+		return NVF_INVALID_FIELD;
+	if (req->len != needed &&
+	    !(op->flags & NVF_OP_PADDED && req->len > needed && req->len <= SZ_4K))
+		return WRONG_LENGTH;
+	return op->check ? op->check(req) : NVME_SC_SUCCESS;
+}
+
 /* Sets req->op and, even on failure, perhaps req->ns. Returns a status. */
 u16 nvf_req_decode(struct nvf_req *req)
 {
-	const struct nvf_op *op;
-	u64 needed;
 	u16 status;
 
 	/* Fabrics always uses SGLs, and we have no fused commands. */
@@ -101,23 +151,11 @@ u16 nvf_req_decode(struct nvf_req *req)
 	status = find_op(req);
 	if (unlikely(status))
 		return status;
-	op = req->op;
-	if (op->flags & NVF_OP_NAMESPACE) {
+	if (req->op->flags & NVF_OP_NAMESPACE) {
 		status = get_ns(req);
 		if (unlikely(status))
 			return status;
 	}
-	needed = op->length ? op->length(req) : 0;
-	/*
-	 * After reconnecting, Linux resends what it built for the limit that it knew before, which
-	 * for stock nvmet is none. Invalid Field, as specified, would lose those writes. A path
-	 * error has a multipath host split them again.
-	 */
-	if (unlikely(needed > req->queue->limits.max_transfer))
-		return op->flags & NVF_OP_BLOCKS ? NVME_SC_INTERNAL_PATH_ERROR : NVF_INVALID_FIELD;
-	if (unlikely(req->len != needed) &&
-	    !(op->flags & NVF_OP_PADDED && req->len > needed && req->len <= SZ_4K))
-		return NVME_SC_SGL_INVALID_DATA | NVME_STATUS_DNR;
-	return op->check ? op->check(req) : NVME_SC_SUCCESS;
+	return likely(req->op->flags & NVF_OP_BLOCKS) ? check_blocks(req) : check_other(req);
 }
 EXPORT_SYMBOL_FOR_TESTS(nvf_req_decode);

@@ -35,6 +35,7 @@ static int make_world(struct kunit *test)
 	w->volume.size = BLOCKS * SZ_4K;
 	w->volume.block_shift = 12;
 	w->ns.volume = &w->volume;
+	w->ns.nsid = 1;
 	w->ns.ana_group = 1;
 	w->port.ana_state[1] = NVME_ANA_OPTIMIZED;
 	w->ctrl.csts = NVME_CSTS_RDY;

@@ -5,7 +5,6 @@
 
 #define WRITE_ZEROES_DEALLOCATE	BIT(9)
 #define PREEMPTED		(NVME_SC_ABORTED_PREEMPT_ABORT | NVME_STATUS_DNR)
-#define OUT_OF_RANGE		(NVME_SC_LBA_RANGE | NVME_STATUS_DNR)
 
 static u16 error_status(const struct blkfast_request *io, int error)
 {
@@ -55,37 +54,15 @@ static inline void submit(struct nvf_req *req, enum blkfast_op op, u64 block, u6
 	submit_with(req, req->buf, op, block, count, flags, done);
 }
 
-static bool in_volume(const struct nvf_req *req, u64 block, u64 count)
+static inline void submit_blocks(struct nvf_req *req, struct blkfast_buf *buf, enum blkfast_op op,
+				 u8 flags, void (*done)(struct blkfast_request *io, int error))
 {
-	u64 size = blkfast_volume_blocks(req->ns->volume);
-
-	return block <= size && count <= size - block;
-}
-
-/* Read, Write, Compare and Write Zeroes keep these fields in the same places. */
-static u64 rw_block(const struct nvf_req *req)
-{
-	return le64_to_cpu(req->cmd.rw.slba);
-}
-
-static u32 rw_count(const struct nvf_req *req)
-{
-	return le16_to_cpu(req->cmd.rw.length) + 1;
+	submit_with(req, buf, op, nvf_req_block(req), nvf_req_nr_blocks(req), flags, done);
 }
 
 static u8 rw_flags(const struct nvf_req *req)
 {
 	return le16_to_cpu(req->cmd.rw.control) & NVME_RW_FUA ? BLKFAST_FUA : 0;
-}
-
-static u64 rw_length(const struct nvf_req *req)
-{
-	return (u64)rw_count(req) << req->ns->volume->block_shift;
-}
-
-static u16 rw_check(const struct nvf_req *req)
-{
-	return in_volume(req, rw_block(req), rw_count(req)) ? NVME_SC_SUCCESS : OUT_OF_RANGE;
 }
 
 /* Preempt and Abort is waiting for the command, whose next step might be throttled. */
@@ -103,7 +80,7 @@ static void read_after_flush(struct blkfast_request *io, int error)
 	else if (preempted(req))
 		nvf_req_complete(req, PREEMPTED);
 	else
-		submit(req, BLKFAST_READ, rw_block(req), rw_count(req), 0, io_done);
+		submit_blocks(req, req->buf, BLKFAST_READ, 0, io_done);
 }
 
 static void execute_read(struct nvf_req *req)
@@ -112,7 +89,7 @@ static void execute_read(struct nvf_req *req)
 	if (unlikely(rw_flags(req)))
 		submit(req, BLKFAST_FLUSH, 0, 0, 0, read_after_flush);
 	else
-		submit(req, BLKFAST_READ, rw_block(req), rw_count(req), 0, io_done);
+		submit_blocks(req, req->buf, BLKFAST_READ, 0, io_done);
 }
 
 static bool same_data(const struct blkfast_buf *a, const struct blkfast_buf *b, size_t size)
@@ -151,8 +128,7 @@ static void compare_after_flush(struct blkfast_request *io, int error)
 		blkfast_cache_put(&req->queue->cache, io->buf);
 		nvf_req_complete(req, PREEMPTED);
 	} else {
-		submit_with(req, io->buf, BLKFAST_READ, rw_block(req), rw_count(req), 0,
-			    compare_done);
+		submit_blocks(req, io->buf, BLKFAST_READ, 0, compare_done);
 	}
 }
 
@@ -166,12 +142,12 @@ static void execute_compare(struct nvf_req *req)
 	else if (rw_flags(req))
 		submit_with(req, buf, BLKFAST_FLUSH, 0, 0, 0, compare_after_flush);
 	else
-		submit_with(req, buf, BLKFAST_READ, rw_block(req), rw_count(req), 0, compare_done);
+		submit_blocks(req, buf, BLKFAST_READ, 0, compare_done);
 }
 
 static void execute_write(struct nvf_req *req)
 {
-	submit(req, BLKFAST_WRITE, rw_block(req), rw_count(req), rw_flags(req), io_done);
+	submit_blocks(req, req->buf, BLKFAST_WRITE, rw_flags(req), io_done);
 }
 
 static void execute_write_zeroes(struct nvf_req *req)
@@ -180,7 +156,7 @@ static void execute_write_zeroes(struct nvf_req *req)
 
 	if (le16_to_cpu(req->cmd.rw.control) & WRITE_ZEROES_DEALLOCATE)
 		flags |= BLKFAST_UNMAP;
-	submit(req, BLKFAST_ZERO, rw_block(req), rw_count(req), flags, io_done);
+	submit_blocks(req, NULL, BLKFAST_ZERO, flags, io_done);
 }
 
 static void execute_flush(struct nvf_req *req)
@@ -230,8 +206,9 @@ static void execute_dsm(struct nvf_req *req)
 	}
 	/* One bad range and none is discarded. */
 	for (unsigned int i = 0; i < dsm_count(req); i++) {
-		if (!in_volume(req, le64_to_cpu(ranges[i].slba), le32_to_cpu(ranges[i].nlb))) {
-			nvf_req_complete(req, OUT_OF_RANGE);
+		if (!nvf_ns_has_range(req->ns, le64_to_cpu(ranges[i].slba),
+				      le32_to_cpu(ranges[i].nlb))) {
+			nvf_req_complete(req, NVF_OUT_OF_RANGE);
 			return;
 		}
 	}
@@ -266,28 +243,21 @@ const struct nvf_op nvf_io_ops[NVF_NR_IO_OPS] = {
 		.barred_by	= NVF_BAR_WRITES,
 	},
 	[nvme_cmd_write] = {
-		.length		= rw_length,
-		.check		= rw_check,
 		.execute	= execute_write,
-		.flags		= NVF_OP_NAMESPACE | NVF_OP_BLOCKS | NVF_OP_WRITES,
+		.flags		= NVF_OP_NAMESPACE | NVF_OP_BLOCKS | NVF_OP_BLOCK_DATA | NVF_OP_WRITES,
 		.barred_by	= NVF_BAR_WRITES,
 	},
 	[nvme_cmd_read] = {
-		.length		= rw_length,
-		.check		= rw_check,
 		.execute	= execute_read,
-		.flags		= NVF_OP_NAMESPACE | NVF_OP_BLOCKS,
+		.flags		= NVF_OP_NAMESPACE | NVF_OP_BLOCKS | NVF_OP_BLOCK_DATA,
 		.barred_by	= NVF_BAR_READS,
 	},
 	[nvme_cmd_compare] = {
-		.length		= rw_length,
-		.check		= rw_check,
 		.execute	= execute_compare,
-		.flags		= NVF_OP_NAMESPACE | NVF_OP_BLOCKS,
+		.flags		= NVF_OP_NAMESPACE | NVF_OP_BLOCKS | NVF_OP_BLOCK_DATA,
 		.barred_by	= NVF_BAR_READS,
 	},
 	[nvme_cmd_write_zeroes] = {
-		.check		= rw_check,
 		.execute	= execute_write_zeroes,
 		.flags		= NVF_OP_NAMESPACE | NVF_OP_BLOCKS | NVF_OP_WRITES,
 		.barred_by	= NVF_BAR_WRITES,

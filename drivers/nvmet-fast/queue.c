@@ -117,6 +117,13 @@ void nvf_queue_release_all(struct list_head *requests)
 }
 EXPORT_SYMBOL_GPL(nvf_queue_release_all);
 
+void nvf_queue_release_fifo(struct blkfast_fifo *requests)
+{
+	while (requests->first)
+		nvf_req_release(nvf_req_of(blkfast_fifo_pop(requests)));
+}
+EXPORT_SYMBOL_GPL(nvf_queue_release_fifo);
+
 /* Call when a stopped queue has one request fewer. */
 void nvf_queue_drain(struct nvf_queue *queue)
 {
@@ -153,22 +160,23 @@ static void queue_close(struct nvf_queue *queue)
 	if (queue->live)
 		nvf_ctrl_lose_queue(queue);
 	queue->transport->close(queue);
-	nvf_queue_release_all(&queue->received);
-	nvf_queue_release_all(&queue->parked);
+	nvf_queue_release_fifo(&queue->received);
+	nvf_queue_release_fifo(&queue->parked);
 	nvf_queue_release_all(&queue->event_requests);
 	nvf_queue_drain(queue);
 }
 
 /* Tell blkfast of the transfers in a run of commands for one namespace; return its length. */
-static unsigned int announce_run(struct nvf_req *req, struct list_head *ready)
+static unsigned int announce_run(struct llist_node *link)
 {
-	__le32 nsid = req->cmd.common.nsid;
+	__le32 nsid = nvf_req_of(link)->cmd.common.nsid;
 	unsigned int run = 0, transfers = 0;
 
-	list_for_each_entry_from(req, ready, node) {
-		if (req->cmd.common.nsid != nsid || run == BLKFAST_MAX_EXPECTED)
+	for (; link && run < BLKFAST_MAX_EXPECTED; link = link->next, run++) {
+		const struct nvf_req *req = nvf_req_of(link);
+
+		if (req->cmd.common.nsid != nsid)
 			break;
-		run++;
 		transfers += req->cmd.common.opcode == nvme_cmd_read || req->buf;
 	}
 	blkfast_expect(transfers);
@@ -178,9 +186,7 @@ static unsigned int announce_run(struct nvf_req *req, struct list_head *ready)
 static void queue_receive(struct blkfast_source *src)
 {
 	struct nvf_queue *queue = to_queue(src);
-	struct nvf_req *req, *next;
-	unsigned int run = 0;
-	LIST_HEAD(ready);
+	struct llist_node *ready;
 
 	if (unlikely(queue->closed))
 		return;
@@ -192,16 +198,17 @@ static void queue_receive(struct blkfast_source *src)
 		queue_close(queue);
 		return;
 	}
-	if (likely(queue->live) && !list_empty(&queue->received))
+	if (likely(queue->live) && queue->received.first)
 		nvf_ctrl_note_activity(queue->ctrl);
 
-	list_splice_init(&queue->received, &ready);
-	list_splice_init(&queue->parked, &ready);
-	list_for_each_entry_safe(req, next, &ready, node) {
-		if (!run)
-			run = announce_run(req, &ready);
-		run--;
-		nvf_req_start(req);
+	ready = blkfast_fifo_take(&queue->parked, blkfast_fifo_take(&queue->received, NULL));
+	while (ready) {
+		for (unsigned int run = announce_run(ready); run; run--) {
+			struct nvf_req *req = nvf_req_of(ready);
+
+			ready = ready->next;
+			nvf_req_start(req);
+		}
 	}
 	if (!list_empty(&queue->event_requests))
 		nvf_aen_deliver(queue);
@@ -391,8 +398,8 @@ int nvf_queue_start(struct nvf_queue *queue, struct nvf_port *port, int cpu_hint
 	queue->first_slot = kzalloc(queue->transport->req_size, GFP_KERNEL);
 	if (!queue->first_slot)
 		goto uncount;
-	INIT_LIST_HEAD(&queue->received);
-	INIT_LIST_HEAD(&queue->parked);
+	blkfast_fifo_init(&queue->received);
+	blkfast_fifo_init(&queue->parked);
 	INIT_LIST_HEAD(&queue->event_requests);
 	INIT_WORK(&queue->free_work, queue_free);
 	blkfast_cache_init(&queue->cache);

@@ -169,7 +169,7 @@ static void let_go_of_ns(struct nvf_req *req)
 static void park(struct nvf_req *req)
 {
 	let_go_of_ns(req);
-	list_add_tail(&req->node, &req->queue->parked);
+	blkfast_fifo_push(&req->queue->parked, &req->link);
 }
 
 /* The request cannot start now, for a reason that gives no sign when it is gone. */

@@ -63,7 +63,8 @@ struct nvf_req {
 	u16 status;
 	u16 tag;			/* for nvf_queue_req() */
 	union {
-		struct list_head node;	/* for whoever holds the request */
+		struct list_head node;	/* these two for whoever holds the request */
+		struct llist_node link;
 		struct nvf_req *next_free;
 	};
 	struct nvf_queue *queue;
@@ -120,8 +121,10 @@ struct nvf_queue {
 	unsigned int nr_busy;
 	u64 now;
 	struct nvf_req *free;
-	struct list_head received;
-	struct list_head parked;	/* for a buffer, or behind a fence */
+	struct nvf_ns *ns;		/* one reference, shared by @ns_users requests */
+	unsigned int ns_users;
+	struct blkfast_fifo received;
+	struct blkfast_fifo parked;	/* for a buffer, or behind a fence */
 	struct list_head event_requests;
 	struct blkfast_cache cache;
 	struct nvf_req *first_slot;
@@ -214,6 +217,12 @@ void nvf_queue_retry(struct nvf_queue *queue);
 bool nvf_req_capsule_buffer(struct nvf_req *req);
 void nvf_req_release(struct nvf_req *req);
 void nvf_queue_release_all(struct list_head *requests);
+void nvf_queue_release_fifo(struct blkfast_fifo *requests);
+
+static inline struct nvf_req *nvf_req_of(struct llist_node *link)
+{
+	return container_of(link, struct nvf_req, link);
+}
 
 static inline u32 nvf_queue_max_in_capsule(const struct nvf_queue *queue)
 {
@@ -250,7 +259,7 @@ static inline struct nvf_req *nvf_req_alloc(struct nvf_queue *queue)
 /* The core starts the request once ->receive has returned. */
 static inline void nvf_req_received(struct nvf_req *req)
 {
-	list_add_tail(&req->node, &req->queue->received);
+	blkfast_fifo_push(&req->queue->received, &req->link);
 }
 
 /* How much of req->buf goes to the host with the response. */

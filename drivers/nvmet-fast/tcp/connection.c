@@ -53,8 +53,7 @@ static int start_queue(struct socket *sock, const struct nvf_tcp_service *servic
 		snprintf(tq->queue.local_traddr, sizeof(tq->queue.local_traddr), "%pISc", &local);
 	tq->sock = sock;
 	INIT_LIST_HEAD(&tq->rx.awaiting);
-	INIT_LIST_HEAD(&tq->tx.waiting);
-	INIT_LIST_HEAD(&tq->tx.batched);
+	blkfast_fifo_init(&tq->tx.waiting);
 	tq->tls.stage = service->tls ? NVF_TCP_TLS_UNDECIDED : NVF_TCP_TLS_SETTLED;
 	tq->tls.required = service->tls_required;
 	init_completion(&tq->tls.done);
@@ -115,8 +114,7 @@ void nvf_tcp_close(struct nvf_queue *queue)
 	if (tq->rx.capsule)
 		nvf_req_release(&tq->rx.capsule->req);
 	nvf_queue_release_all(&tq->rx.awaiting);
-	nvf_queue_release_all(&tq->tx.waiting);
-	nvf_queue_release_all(&tq->tx.batched);
+	nvf_queue_release_fifo(&tq->tx.waiting);
 	if (tq->tx.page)
 		blkfast_cache_put(&queue->cache, tq->tx.page);
 }

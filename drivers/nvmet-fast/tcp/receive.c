@@ -309,6 +309,6 @@ void nvf_tcp_receive(struct nvf_queue *queue)
 	if (unlikely(READ_ONCE(sk->sk_err) || READ_ONCE(sk->sk_shutdown) & RCV_SHUTDOWN))
 		nvf_queue_hang_up(queue);
 	/* The wake may have been for room to send. */
-	if (!list_empty(&tq->tx.waiting) || msg_data_left(&tq->tx.msg))
+	if (tq->tx.waiting.first)
 		blkfast_source_respond(&queue->source);
 }

@@ -9,20 +9,12 @@
 
 #include "tcp.h"
 
-/* The most that one command adds to the header page: a padded header, a digest, a response. */
-#define MAX_HEADER_BYTES	192
-/* The least that a batch wants to find there. */
-#define BATCH_HEADER_BYTES	512
-#define MIN_LENT_BYTES		SZ_2K
 #define BATCHES_PER_TURN	4
-/* A turn ends after this much, so that large reads do not hold up the poller's other sources. */
-#define BYTES_PER_TURN		SZ_256K
-#define MAX_BATCH_BYTES		(BYTES_PER_TURN + SZ_8K)
 
 void nvf_tcp_respond(struct nvf_req *req)
 {
 	to_tcp_cmd(req)->moved = 0;
-	list_add_tail(&req->node, &to_tcp_queue(req->queue)->tx.waiting);
+	blkfast_fifo_push(&to_tcp_queue(req->queue)->tx.waiting, &req->link);
 }
 
 void nvf_tcp_fetch(struct nvf_req *req)
@@ -31,228 +23,18 @@ void nvf_tcp_fetch(struct nvf_req *req)
 	nvf_tcp_respond(req);
 }
 
-/* Append @len bytes of the header page to the batch, and return them to be filled. */
-static inline void *add_header_bytes(struct nvf_tcp_tx *tx, u32 len)
-{
-	void *bytes = tx->page_start + tx->page_used;
-
-	if (tx->ends_in_page)
-		tx->vecs[tx->nr_vecs - 1].bv_len += len;
-	else
-		bvec_set_page(&tx->vecs[tx->nr_vecs++], tx->page->chunks[0].bv_page, len,
-			      tx->page_used);
-	tx->ends_in_page = true;
-	tx->page_used += len;
-	tx->batch_len += len;
-	return bytes;
-}
-
-/* Every PDU that we batch has a header of this size. */
-#define HLEN sizeof(struct nvme_tcp_rsp_pdu)
-static_assert(HLEN == sizeof(struct nvme_tcp_data_pdu) && HLEN == sizeof(struct nvme_tcp_r2t_pdu));
-
-/* Start a PDU that has @data_len bytes of data. Fill in the rest, then call seal_header(). */
-static __always_inline void *add_header(struct nvf_tcp_queue *tq, u8 type, u8 flags, u32 data_len)
-{
-	const struct nvf_tcp_parser *digests = &tq->rx.parser;
-	u32 len = HLEN + digests->header_digest;
-	struct nvme_tcp_hdr *hdr;
-
-	if (digests->header_digest)
-		flags |= NVME_TCP_F_HDGST;
-	if (data_len && digests->data_digest) {
-		flags |= NVME_TCP_F_DDGST;
-		data_len += digests->data_digest;
-	}
-	if (data_len && unlikely(tq->tx.data_alignment > sizeof(u32))) {
-		len = roundup(len, tq->tx.data_alignment);
-		hdr = memset(add_header_bytes(&tq->tx, len), 0, len);
-	} else {
-		hdr = add_header_bytes(&tq->tx, len);
-	}
-	*hdr = (struct nvme_tcp_hdr) {
-		.type = type,
-		.flags = flags,
-		.hlen = HLEN,
-		.pdo = data_len ? len : 0,
-		.plen = cpu_to_le32(len + data_len),
-	};
-	return hdr;
-}
-
-static void seal_header(struct nvf_tcp_queue *tq, void *header)
-{
-	if (tq->rx.parser.header_digest)
-		*(__le32 *)(header + HLEN) = nvf_tcp_header_digest(header, HLEN);
-}
-
-static void add_r2t(struct nvf_tcp_queue *tq, struct nvf_req *req)
-{
-	struct nvme_tcp_r2t_pdu *r2t = add_header(tq, nvme_tcp_r2t, 0, 0);
-
-	memset_after(r2t, 0, hdr);
-	r2t->command_id = req->cmd.common.command_id;
-	r2t->ttag = req->tag;
-	r2t->r2t_length = cpu_to_le32(req->len);
-	seal_header(tq, r2t);
-}
-
-static void add_response(struct nvf_tcp_queue *tq, struct nvf_req *req)
-{
-	void *rsp = add_header(tq, nvme_tcp_rsp, 0, 0);
-
-	/* Digests leave the page aligned to 4 bytes, and a completion wants 8. */
-	memcpy(rsp + offsetof(struct nvme_tcp_rsp_pdu, cqe), &req->cqe, sizeof(req->cqe));
-	seal_header(tq, rsp);
-}
-
-/* The data may stand for the response, if the host needs neither a queue head nor a result. */
-static bool data_says_success(const struct nvf_req *req)
-{
-	return req->queue->no_sq_flow && !req->cqe.result.u64;
-}
-
-/*
- * Move the headers that end the batch to just before the data. The read then takes one of a
- * packet's fragments instead of two, and a packet carries twice as many.
- */
-static void add_small_data(struct nvf_tcp_tx *tx, const struct blkfast_buf *buf, u32 len)
-{
-	struct bio_vec *vec = &tx->vecs[tx->nr_vecs - 1];
-	u32 headers = vec->bv_len;
-
-	tx->page_used -= headers;
-	memcpy(blkfast_buf_head(buf) - headers, tx->page_start + tx->page_used, headers);
-	bvec_set_page(vec, buf->chunks[0].bv_page - 1, headers + len, PAGE_SIZE - headers);
-	tx->batch_len += len;
-}
-
-/* Returns false if the batch filled up first; the rest goes in the next. */
-static bool add_chunks(struct nvf_tcp_tx *tx, struct nvf_tcp_cmd *cmd, u32 len)
-{
-	const struct blkfast_buf *buf = cmd->req.buf;
-
-	/* The stack must not keep references to what another tenant gets next. */
-	if (unlikely(buf->kind == BLKFAST_BUF_RESERVE))
-		tx->by_copy = true;
-	do {
-		const struct bio_vec *chunk = &buf->chunks[cmd->moved >> buf->chunk_shift];
-		u32 part = min(chunk->bv_len, len - cmd->moved);
-
-		/* Keep a vector for what follows the data. */
-		if (unlikely(tx->nr_vecs == NVF_TCP_BATCH_VECS - 1))
-			return false;
-		bvec_set_page(&tx->vecs[tx->nr_vecs++], chunk->bv_page, part, 0);
-		tx->batch_len += part;
-		cmd->moved += part;
-	} while (cmd->moved < len);
-	return true;
-}
-
-static bool add_data(struct nvf_tcp_queue *tq, struct nvf_tcp_cmd *cmd, u32 len)
-{
-	const struct blkfast_buf *buf = cmd->req.buf;
-	struct nvf_tcp_tx *tx = &tq->tx;
-
-	if (!cmd->moved) {
-		u8 success = data_says_success(&cmd->req) ? NVME_TCP_F_DATA_SUCCESS : 0;
-		struct nvme_tcp_data_pdu *data;
-
-		data = add_header(tq, nvme_tcp_c2h_data, NVME_TCP_F_DATA_LAST | success, len);
-		memset_after(data, 0, hdr);
-		data->command_id = cmd->req.cmd.common.command_id;
-		data->data_length = cpu_to_le32(len);
-		seal_header(tq, data);
-	}
-	tx->ends_in_page = false;
-	/* A socket is charged for bytes, so tiny replies could make it pin very many buffers. */
-	if (unlikely(len < MIN_LENT_BYTES))
-		tx->by_copy = true;
-	if (buf->headroom)
-		add_small_data(tx, buf, len);
-	else if (!add_chunks(tx, cmd, len))
-		return false;
-	if (tq->rx.parser.data_digest)
-		*(__le32 *)add_header_bytes(tx, sizeof(__le32)) = nvf_tcp_data_digest(buf, 0, len);
-	return true;
-}
-
-static bool add_command(struct nvf_tcp_queue *tq, struct nvf_tcp_cmd *cmd)
-{
-	u32 len = nvf_req_reply_len(&cmd->req);
-
-	if (cmd->state == NVF_TCP_CMD_SEND_R2T) {
-		add_r2t(tq, &cmd->req);
-		return true;
-	}
-	if (len && !add_data(tq, cmd, len))
-		return false;
-	if (!len || !data_says_success(&cmd->req))
-		add_response(tq, &cmd->req);
-	return true;
-}
-
-/* Bytes already sent from the header page stay untouched until the stack has let go of it. */
-static bool find_header_room(struct nvf_tcp_queue *tq)
-{
-	struct nvf_tcp_tx *tx = &tq->tx;
-	struct blkfast_buf *fresh;
-
-	if (likely(tx->page) && blkfast_buf_exclusive(tx->page))
-		tx->page_used = 0;
-	if (likely(tx->page) && PAGE_SIZE - tx->page_used >= BATCH_HEADER_BYTES)
-		return true;
-	fresh = blkfast_cache_get(&tq->queue.cache, PAGE_SIZE);
-	if (!fresh)
-		return false;
-	if (tx->page)
-		blkfast_cache_put(&tq->queue.cache, tx->page);
-	tx->page = fresh;
-	tx->page_start = blkfast_buf_head(fresh);
-	tx->page_used = 0;
-	return true;
-}
-
-static void build_batch(struct nvf_tcp_queue *tq)
-{
-	struct nvf_tcp_tx *tx = &tq->tx;
-	struct nvf_tcp_cmd *cmd, *last = NULL;
-
-	tx->nr_vecs = 0;
-	tx->batch_len = 0;
-	tx->ends_in_page = false;
-	tx->by_copy = false;
-	list_for_each_entry(cmd, &tx->waiting, req.node) {
-		/* Room for a header, some data and a response. */
-		if (tx->nr_vecs + !tx->ends_in_page + 2 > NVF_TCP_BATCH_VECS ||
-		    tx->page_used + MAX_HEADER_BYTES > PAGE_SIZE || !add_command(tq, cmd))
-			break;
-		cmd->batch_end = tx->batch_len;
-		last = cmd;
-		if (tx->batch_len > MAX_BATCH_BYTES)
-			break;
-	}
-	if (last)
-		list_cut_position(&tx->batched, &tx->waiting, &last->req.node);
-	iov_iter_bvec(&tx->msg.msg_iter, ITER_SOURCE, tx->vecs, tx->nr_vecs, tx->batch_len);
-}
-
 /* The host may reuse a command's slot as soon as it has the response, even in mid-batch. */
 static void finish_sent(struct nvf_tcp_queue *tq)
 {
-	u32 sent = tq->tx.batch_len - msg_data_left(&tq->tx.msg);
-	struct nvf_tcp_cmd *cmd, *next;
-	LIST_HEAD(finished);
+	struct nvf_tcp_tx *tx = &tq->tx;
+	u32 sent = tx->batch_len - msg_data_left(&tx->msg);
 
-	if (likely(sent == tq->tx.batch_len)) {
-		list_splice_init(&tq->tx.batched, &finished);
-	} else {
-		list_for_each_entry(cmd, &tq->tx.batched, req.node)
-			if (cmd->batch_end > sent)
-				break;
-		list_cut_before(&finished, &tq->tx.batched, &cmd->req.node);
-	}
-	list_for_each_entry_safe(cmd, next, &finished, req.node) {
+	for (; tx->nr_batched; tx->nr_batched--) {
+		struct nvf_tcp_cmd *cmd = to_tcp_cmd(nvf_req_of(tx->waiting.first));
+
+		if (unlikely(cmd->batch_end > sent))
+			break;
+		blkfast_fifo_pop(&tx->waiting);
 		if (cmd->state == NVF_TCP_CMD_SEND_R2T) {
 			cmd->state = NVF_TCP_CMD_AWAIT_DATA;
 			list_add_tail(&cmd->req.node, &tq->rx.awaiting);
@@ -309,22 +91,19 @@ void nvf_tcp_send(struct nvf_queue *queue)
 		return;
 	}
 	tx->starved = false;
-	for (int batches = 0; batches < BATCHES_PER_TURN && sent < BYTES_PER_TURN; batches++) {
-		if (!msg_data_left(&tx->msg)) {
-			if (list_empty(&tx->waiting))
-				return;
-			if (unlikely(!find_header_room(tq))) {
-				nvf_queue_retry(queue);
-				return;
-			}
-			build_batch(tq);
+	for (int i = 0; tx->waiting.first; i++) {
+		if (i == BATCHES_PER_TURN || sent >= NVF_TCP_BYTES_PER_TURN) {
+			blkfast_source_respond(&queue->source);
+			return;
+		}
+		if (!msg_data_left(&tx->msg) && unlikely(!nvf_tcp_build_batch(tq))) {
+			nvf_queue_retry(queue);
+			return;
 		}
 		sent += msg_data_left(&tx->msg);
 		if (!send_batch(tq))
 			return;
 	}
-	if (!list_empty(&tx->waiting))
-		blkfast_source_respond(&queue->source);
 }
 
 static bool send_now(struct nvf_tcp_queue *tq, void *pdu, size_t len)
@@ -358,7 +137,7 @@ void nvf_tcp_send_icresp(struct nvf_tcp_queue *tq)
 void nvf_tcp_send_termination(struct nvf_tcp_queue *tq)
 {
 	const struct nvf_tcp_parser *parser = &tq->rx.parser;
-	struct nvf_req *next = list_first_entry_or_null(&tq->tx.waiting, struct nvf_req, node);
+	struct llist_node *next = tq->tx.waiting.first;
 	size_t quoted = min_t(size_t, parser->have ?: parser->hdr.hlen, sizeof(parser->bytes));
 	struct {
 		struct nvme_tcp_term_pdu term;
@@ -370,7 +149,7 @@ void nvf_tcp_send_termination(struct nvf_tcp_queue *tq)
 		.term.fes = cpu_to_le16(parser->fes),
 	};
 
-	if (msg_data_left(&tq->tx.msg) || (next && to_tcp_cmd(next)->moved))
+	if (msg_data_left(&tq->tx.msg) || (next && to_tcp_cmd(nvf_req_of(next))->moved))
 		return;
 	/* FEI follows FES; the kernel's headers disagree on the names of its halves. */
 	put_unaligned_le32(parser->fei, (void *)&pdu + offsetofend(struct nvme_tcp_term_pdu, fes));

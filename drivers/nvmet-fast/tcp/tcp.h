@@ -10,6 +10,8 @@
 
 /* 64 small reads: two vectors each, since a response and the next header share one. */
 #define NVF_TCP_BATCH_VECS	130
+/* A turn ends after this much, so that large reads do not hold up the poller's other sources. */
+#define NVF_TCP_BYTES_PER_TURN	SZ_256K
 
 enum nvf_tcp_cmd_state {
 	NVF_TCP_CMD_OTHER,
@@ -39,21 +41,20 @@ struct nvf_tcp_rx {
 
 /* One batch is sent to its end before the next is built. */
 struct nvf_tcp_tx {
-	struct list_head waiting;
-	struct list_head batched;
-	struct blkfast_buf *page;	/* PDU headers, appended until it is full */
-	void *page_start;
-	u32 page_used;
+	struct blkfast_fifo waiting;
+	u32 nr_batched;			/* the first so many end in the batch */
 	u32 batch_len;
-	u32 nr_vecs;
+	struct blkfast_buf *page;	/* PDU headers, appended until it is full */
+	u32 page_used;
 	u32 data_alignment;
-	bool ends_in_page;		/* the last vector can take the next header too */
-	bool by_copy;
 	bool starved;			/* the stack had no memory */
 	unsigned long resume_at;
 	struct ubuf_info *zerocopy;
 	struct msghdr msg;
-	struct bio_vec vecs[NVF_TCP_BATCH_VECS];
+	union {
+		struct bio_vec vecs[NVF_TCP_BATCH_VECS];	/* to be lent */
+		struct kvec kvecs[NVF_TCP_BATCH_VECS];		/* to be copied */
+	};
 };
 
 /* Without these the calls into tls.c are compiled out. */
@@ -112,6 +113,9 @@ void nvf_tcp_free(struct nvf_queue *queue);
 
 /* receive.c */
 void nvf_tcp_receive(struct nvf_queue *queue);
+
+/* batch.c */
+bool nvf_tcp_build_batch(struct nvf_tcp_queue *tq);
 
 /* send.c */
 void nvf_tcp_fetch(struct nvf_req *req);

@@ -61,7 +61,7 @@ void nvf_tcp_choose_lending(struct nvf_tcp_queue *tq)
 
 	tx->msg.msg_flags = MSG_DONTWAIT | MSG_NOSIGNAL;
 	tx->msg.msg_ubuf = NULL;
-	if (unlikely(tx->by_copy))
+	if (unlikely(iov_iter_is_kvec(&tx->msg.msg_iter)))
 		return;
 	/*
 	 * kTLS takes no MSG_ZEROCOPY. Delivery within this machine copies such packets, but not

@@ -82,6 +82,7 @@ void percpu_ref_put(struct percpu_ref *ref);
 #define percpu_ref_exit(ref)		assert(!(ref)->count)
 #define percpu_ref_get(ref)		assert((ref)->count++ > 0)
 #define percpu_ref_tryget_live_rcu(ref)	(!(ref)->dead && ++(ref)->count)
+#define percpu_ref_is_dying(ref)	((ref)->dead)
 #define percpu_ref_kill(ref)		((ref)->dead = true, percpu_ref_put(ref))
 
 /* Nothing can happen during a wait, so each times out at once. */
