@@ -40,6 +40,7 @@ extern struct xarray blkfast_volumes;
 /* request.c */
 DECLARE_STATIC_KEY_FALSE(blkfast_histograms);
 void blkfast_request_iter(const struct blkfast_request *req, struct iov_iter *iter);
+int blkfast_request_obstacle(const struct blkfast_request *req);
 void blkfast_request_finish(struct blkfast_request *req);
 void blkfast_request_end(struct blkfast_request *req, int error);
 void blkfast_defer(struct blkfast_request *req);

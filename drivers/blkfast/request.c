@@ -13,16 +13,27 @@
 
 DEFINE_STATIC_KEY_FALSE(blkfast_histograms);
 
+/* Front ends check ranges, but the volume may have shrunk since, and a write would regrow a file. */
+static bool out_of_range(const struct blkfast_request *req)
+{
+	u64 size = READ_ONCE(req->volume->size);
+
+	return unlikely(req->offset > size || req->len > size - req->offset) &&
+	       req->op != BLKFAST_FLUSH;
+}
+
+/* Why a request that has waited must not go to the backend now, or 0. */
+int blkfast_request_obstacle(const struct blkfast_request *req)
+{
+	if (blkfast_source_stopping(req->source))
+		return -ECANCELED;
+	return out_of_range(req) ? -ERANGE : 0;
+}
+
 static noinline void submit_restricted(struct blkfast_request *req)
 {
 	struct blkfast_volume *vol = req->volume;
 
-	/* Front ends check ranges, but another tenant's data should not rest on that alone. */
-	if (vol->slice_size && req->op != BLKFAST_FLUSH &&
-	    (req->offset > vol->slice_size || req->len > vol->slice_size - req->offset)) {
-		blkfast_request_end(req, -ERANGE);
-		return;
-	}
 	req->position += vol->slice_start;
 	if (vol->qos)
 		blkfast_throttle_submit(req);
@@ -32,7 +43,9 @@ static noinline void submit_restricted(struct blkfast_request *req)
 
 /**
  * blkfast_submit() - start a request, on its source's poller
- * @req: the request. The caller has checked its range, and keeps the volume open until it is done.
+ * @req: the request. The caller keeps the volume open until it is done.
+ *
+ * It ends with -ERANGE if it is outside the volume when its turn comes.
  */
 void blkfast_submit(struct blkfast_request *req)
 {
@@ -46,7 +59,9 @@ void blkfast_submit(struct blkfast_request *req)
 	req->position = req->offset;
 	req->counters = per_cpu_ptr(vol->counters, poller->cpu);
 	req->counters->started++;
-	if (unlikely(vol->restricted))
+	if (out_of_range(req))
+		blkfast_request_end(req, -ERANGE);
+	else if (unlikely(vol->restricted))
 		submit_restricted(req);
 	else
 		vol->backend->submit(req);
@@ -108,10 +123,8 @@ static void request_work(struct work_struct *work)
 {
 	struct blkfast_request *req = container_of(work, struct blkfast_request, work);
 	unsigned int noio = memalloc_noio_save();
-	int error = -ECANCELED;
+	int error = blkfast_request_obstacle(req) ?: req->volume->backend->execute(req);
 
-	if (!blkfast_source_stopping(req->source))
-		error = req->volume->backend->execute(req);
 	memalloc_noio_restore(noio);
 	blkfast_request_end(req, error);
 }
@@ -133,10 +146,11 @@ void blkfast_backlog_work(struct work_struct *work)
 
 	blk_start_plug(&plug);
 	llist_for_each_entry_safe(req, next, batch, msg.node) {
+		int error = blkfast_request_obstacle(req);
 		bool retry = req->would_block;
 
-		if (blkfast_source_stopping(req->source))
-			blkfast_request_end(req, -ECANCELED);
+		if (error)
+			blkfast_request_end(req, error);
 		else
 			vol->backend->start_rw(req);
 		if (retry)

@@ -193,12 +193,13 @@ static void let_go(struct blkfast_lane *lane, struct blkfast_request *req)
 	req->counters->throttled_ns += waited;
 }
 
-/* Take a request out of its turn. */
 static void release(struct blkfast_lane *lane, struct blkfast_request *req)
 {
+	int error = blkfast_request_obstacle(req);
+
 	let_go(lane, req);
-	if (blkfast_source_stopping(req->source))
-		blkfast_request_end(req, -ECANCELED);
+	if (error)
+		blkfast_request_end(req, error);
 	else
 		pay_and_start(lane, req);
 }

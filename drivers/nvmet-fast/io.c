@@ -15,6 +15,8 @@ static u16 error_status(const struct blkfast_request *io, int error)
 	case -ENODATA:
 		return (io->op == BLKFAST_READ ? NVME_SC_READ_ERROR : NVME_SC_WRITE_FAULT) |
 		       NVME_STATUS_DNR;
+	case -ERANGE:
+		return NVF_OUT_OF_RANGE;
 	/* These may pass, so the host should try again. */
 	case -ENOMEM:
 	case -EAGAIN:

@@ -13,7 +13,7 @@ static struct blkfast_msg *inbox[MAX_PENDING];
 static struct blkfast_request *in_flight[MAX_PENDING];
 static unsigned int nr_messages, nr_in_flight;
 static struct blkfast_buf *reserve;
-static bool on_poller, reserve_lent;
+static bool on_poller, reserve_lent, completing;
 static LIST_HEAD(to_receive);
 static LIST_HEAD(to_respond);
 
@@ -172,6 +172,11 @@ void blkfast_reserve_return(struct blkfast_source *src)
 	reserve_lent = false;
 }
 
+static u64 first_size(const struct blkfast_volume *vol)
+{
+	return vol->label.unit == MASKED_NSID ? BIT(62) : 32 << vol->block_shift;
+}
+
 struct blkfast_volume *blkfast_volume_open(const struct blkfast_volume_config *config,
 					   const struct blkfast_volume_label *label,
 					   const char **why)
@@ -181,7 +186,7 @@ struct blkfast_volume *blkfast_volume_open(const struct blkfast_volume_config *c
 	vol->label = *label;
 	vol->block_shift = label->unit == SHARED_NSID ? 12 : 9;
 	vol->physical_block_size = SZ_4K;
-	vol->size = label->unit == MASKED_NSID ? BIT(62) : 32 << vol->block_shift;
+	vol->size = first_size(vol);
 	vol->discard_granularity = label->unit == SHARED_NSID ? SZ_4K : 0;
 	vol->read_only = label->unit == READ_ONLY_NSID;
 	vol->mode = label->unit == MASKED_NSID ? BLKFAST_MODE_NULL : BLKFAST_MODE_POLLED;
@@ -214,10 +219,12 @@ void blkfast_expect(unsigned int count)
 void blkfast_submit(struct blkfast_request *io)
 {
 	const struct blkfast_volume *vol = io->volume;
+	/* A command's later steps were checked with its first. blkfast refuses what is cut off. */
+	u64 size = completing ? first_size(vol) : vol->size;
 
 	blkfast_assert_on_poller(io->source);
 	assert(!vol->read_only || io->op == BLKFAST_READ || io->op == BLKFAST_FLUSH);
-	assert(io->offset <= vol->size && io->len <= vol->size - io->offset);
+	assert(io->offset <= size && io->len <= size - io->offset);
 	assert(IS_ALIGNED(io->offset | io->len, BIT(vol->block_shift)));
 	assert(io->len || io->op == BLKFAST_FLUSH);
 	if (io->op == BLKFAST_READ || io->op == BLKFAST_WRITE)
@@ -240,7 +247,9 @@ bool backend_complete(unsigned int index, int error)
 		blkfast_buf_zero(io->buf, io->len);
 	note_completion(io, error);
 	be_poller(true);
+	completing = true;
 	io->done(io, error);
+	completing = false;
 	be_poller(false);
 	return true;
 }
