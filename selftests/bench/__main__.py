@@ -8,9 +8,9 @@ from dataclasses import asdict
 
 from selftests.lab import host
 
-from . import profile, report, rig, suite
+from . import report, rig, suite
 from .loads import LOADS
-from .targets import OURS, TARGETS
+from .targets import TARGETS
 
 KERNELS = ("stable", "backports")
 
@@ -29,12 +29,6 @@ def _options() -> argparse.Namespace:
     add("--load", choices=LOADS, metavar="LOAD", action="append", help="only this load; repeatable")
     add("--section", choices=suite.SECTIONS, action="append", help="only this part; repeatable")
     add(
-        "--profile",
-        choices=LOADS,
-        metavar="LOAD",
-        help="print instructions by kernel function instead (default: ours, on stable)",
-    )
-    add(
         "--lockstep",
         dest="mode",
         action="store_const",
@@ -44,21 +38,9 @@ def _options() -> argparse.Namespace:
     )
     add("--json", action="store_true", help="print JSON, with every sample, instead of tables")
     options = parser.parse_args()
-    if options.profile and (options.load or options.section):
-        parser.error("--profile goes with neither --load nor --section")
     if options.target == "stock" and options.section == ["histograms"]:
         parser.error("stock has no histograms")
     return options
-
-
-def _profile(options: argparse.Namespace) -> str:
-    target = TARGETS[options.target or OURS.name]
-    functions = profile.functions(
-        options.kernel or KERNELS[0], target, LOADS[options.profile], options.mode
-    )
-    if options.json:
-        return json.dumps([asdict(function) for function in functions], indent=2)
-    return report.profile(functions)
 
 
 def _compare(options: argparse.Namespace) -> str:
@@ -78,7 +60,7 @@ def _compare(options: argparse.Namespace) -> str:
 def main() -> None:
     options = _options()
     try:
-        print(_profile(options) if options.profile else _compare(options))
+        print(_compare(options))
     except host.LabError as error:
         sys.exit(f"bench: {error}")
 

@@ -1,18 +1,18 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Show where our target's instructions go: by layer and by function, on a disk and on null:."""
+"""Show where a target's instructions go: by layer and by function, on a disk and on null:."""
 
 import argparse
 import sys
 from collections.abc import Iterator, Sequence
 
 from selftests.lab import host, kernels
-from selftests.target import write
+from selftests.target import namespace_path, write
 
 from . import layers, profile, report, rig, vhost_rig
 from .loads import LOADS
 from .profile import Function
 from .table import Row, Table
-from .targets import OURS
+from .targets import OURS, TARGETS
 from .vhost_suite import COSTS
 
 NULL = "null:4G"
@@ -22,17 +22,18 @@ VHOST_LOADS = {f"vhost-{name}": load for name, (load, _) in COSTS.items()}
 Profile = tuple[str, str, list[Function]]  # of a load, by its title, on a disk
 
 
-def _tcp(kernel: str, loads: Sequence[str], disks: Sequence[str]) -> Iterator[Profile]:
-    folder = f"/sys/kernel/config/{OURS.core}/subsystems/{OURS.nqn}/namespaces/1"
-    with rig.boot(kernel, [OURS], rig.Mode.COUNTING, files=profile.files()) as guest:
+def _tcp(kernel: str, name: str, loads: Sequence[str], disks: Sequence[str]) -> Iterator[Profile]:
+    target = TARGETS[name]
+    folder = f"{target.root}/{namespace_path(nqn=target.nqn)}"
+    with rig.boot(kernel, [target], rig.Mode.COUNTING, files=profile.files()) as guest:
         for disk in disks:
             guest.run(f"{write(folder, enable=0)}\n{write(folder, device_path=disk, enable=1)}")
             for load in (LOADS[name] for name in loads):
-                yield f"TCP {load.title}", disk, profile.measure_tcp(guest, OURS, load)
+                yield f"TCP {load.title}", disk, profile.measure_tcp(guest, target, load)
 
 
-def _vhost(kernel: str, loads: Sequence[str], disks: Sequence[str]) -> Iterator[Profile]:
-    target = vhost_rig.SCSI
+def _vhost(kernel: str, name: str, loads: Sequence[str], disks: Sequence[str]) -> Iterator[Profile]:
+    target = vhost_rig.SCSI if name == OURS.name else vhost_rig.TARGETS[name]
     with vhost_rig.boot(kernel, [target], vhost_rig.PROFILE_SHIFT) as booted:
         for disk in disks:
             guest = vhost_rig.Rig(booted.guest, booted.shift, disk)
@@ -54,10 +55,16 @@ def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="make profile", description=__doc__)
     add = parser.add_argument
     add("--kernel", choices=("stable", "backports"), default="stable")
+    add("--target", choices=TARGETS, default=OURS.name)
     add("--load", choices=(*LOADS, *VHOST_LOADS), action="append", help="only this; repeatable")
     add("--disk", choices=DISKS, help="only null_blk, or only a null: volume")
     add("--functions", type=int, default=25, metavar="N", help="how many to list for each load")
-    return parser.parse_args()
+    options = parser.parse_args()
+    if options.target != OURS.name:
+        if options.disk == "null":
+            parser.error("stock has no null: volumes")
+        options.disk = "disk"
+    return options
 
 
 def main() -> None:
@@ -68,7 +75,7 @@ def main() -> None:
     for known, profiles in ((LOADS, _tcp), (VHOST_LOADS, _vhost)):
         if not (chosen := [name for name in loads if name in known]):
             continue
-        for title, disk, functions in profiles(options.kernel, chosen, disks):
+        for title, disk, functions in profiles(options.kernel, options.target, chosen, disks):
             rows[disk].append(_row(title, functions))
             print(f"{title} on {disk}:\n\n{report.profile(functions, options.functions)}\n")
     columns = ("Load", "All", *layers.LAYERS, "Our share")

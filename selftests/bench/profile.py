@@ -11,7 +11,7 @@ from pathlib import Path
 from selftests.lab import host, modules
 from selftests.lab.vm import Guest
 
-from . import client, measure, rig
+from . import client, measure
 from .loads import Load
 from .targets import Target
 
@@ -60,8 +60,3 @@ def measure_tcp(guest: Guest, target: Target, load: Load) -> list[Function]:
     with client.running(guest, target, load):
         addresses = [int(word, 16) for word in guest.run(SAMPLER, timeout=600).split()]
     return share_out(guest, addresses, total)
-
-
-def functions(kernel: str, target: Target, load: Load, mode: rig.Mode) -> list[Function]:
-    with rig.boot(kernel, [target], mode, files=files()) as guest:
-        return measure_tcp(guest, target, load)

@@ -30,7 +30,7 @@ LIMITS = (
 
 def _members(guest: Guest) -> list[Target]:
     members = [replace(OURS, name=f"member{n}") for n in range(MEMBERS)]
-    script = [blkfast.group("shared"), f"cd /sys/kernel/config/{OURS.core}"]
+    script = [blkfast.group("shared"), f"cd {OURS.root}"]
     for member in members:
         volume = namespace("/dev/nullb0", nqn=member.nqn, device_qos="shared")
         script += [subsystem(member.nqn), volume, link(member.nqn)]
@@ -74,7 +74,7 @@ def _accuracy(guest: Guest) -> Iterator[Row]:
 
 
 def _cost(guest: Guest) -> Iterator[Row]:
-    folder = f"/sys/kernel/config/{OURS.core}/subsystems/{OURS.nqn}/namespaces/1"
+    folder = f"{OURS.root}/subsystems/{OURS.nqn}/namespaces/1"
     guest.run(f"{blkfast.group('open')}\n{blkfast.group('high', iops=10**9, read_bps=10**12)}")
     plain = None
     for title, group in (("No group", ""), ("No limit", "open"), ("Limits not reached", "high")):

@@ -10,8 +10,6 @@ from .suite import WITH_HISTOGRAMS, Results
 from .table import Row, Table, render, verdict
 from .targets import OURS, STOCK, TARGETS
 
-PROFILE_ROWS = 80
-
 
 def _by_target(values: dict[str, float], form: str) -> Row:
     return {name.capitalize(): form.format(value) for name, value in values.items()}
@@ -76,7 +74,7 @@ def tables(results: Results) -> str:
     return "\n\n".join(table.text(results.kernel) for table in shown)
 
 
-def profile(functions: Sequence[Function], count: int = PROFILE_ROWS) -> str:
+def profile(functions: Sequence[Function], count: int) -> str:
     total = sum(function.instructions for function in functions)
 
     def cost(instructions: float) -> Row:

@@ -10,7 +10,7 @@ from . import measure, rig
 from .table import Row, Table, verdict
 from .targets import OURS, Target
 
-TREE = f"/sys/kernel/config/{OURS.core}"
+TREE = OURS.root
 QUARTERS = 4
 GROWTH_GOAL = 1.5  # the cost of one in the last quarter, over one in the first
 

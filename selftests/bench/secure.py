@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from selftests.lab import host
-from selftests.lab.qemu import GUEST_ADDRESS, HOST_ADDRESS
+from selftests.lab.qemu import HOST_ADDRESS
 from selftests.lab.vm import Guest
 from selftests.security import keys
-from selftests.target import link, make
 
 from . import client, measure, rig
 from .loads import LOADS, Load
@@ -25,9 +24,7 @@ CPU = "Westmere"
 def add_tls_port(guest: Guest, target: Target) -> Target:
     """Serve the target's subsystem on a second port, which requires TLS. tlshd must run."""
     secured = replace(target, port=target.port + TLS_PORT_OFFSET)
-    address = {"addr_adrfam": "ipv4", "addr_traddr": GUEST_ADDRESS, "addr_trsvcid": secured.port}
-    port = make("ports/2", addr_trtype="tcp", **address, addr_tsas="tls1.3")
-    guest.run(f"cd /sys/kernel/config/{target.core}\n{port}\n{link(target.nqn, 2)}")
+    guest.run(f"cd {target.root}\n{secured.listen(2, addr_tsas='tls1.3')}")
     keys.add_psk(guest, PSK_NAME, keys.identity(client.HOST_NQN, target.nqn))
     return secured
 

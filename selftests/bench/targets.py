@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from selftests.lab.qemu import GUEST_ADDRESS
 from selftests.lab.vm import Guest
+from selftests.target import link, make, namespace, subsystem
 
 
 @dataclass(frozen=True)
@@ -17,22 +18,20 @@ class Target:
     def nqn(self) -> str:
         return f"nqn.2026-12.lab:{self.name}"
 
+    @property
+    def root(self) -> str:
+        return f"/sys/kernel/config/{self.core}"
+
+    def listen(self, port_id: int = 1, **attributes: object) -> str:
+        """Script, for its folder, that makes a port and serves its subsystem there."""
+        address = {"addr_adrfam": "ipv4", "addr_traddr": GUEST_ADDRESS, "addr_trsvcid": self.port}
+        port = make(f"ports/{port_id}", addr_trtype="tcp", **address, **attributes)
+        return f"{port}\n{link(self.nqn, port_id)}"
+
     def export(self, guest: Guest, device: str) -> None:
-        subsystem = f"subsystems/{self.nqn}"
-        guest.run(f"""
-            test -b {device}
-            modprobe {self.core}-tcp
-            cd /sys/kernel/config/{self.core}
-            mkdir {subsystem} {subsystem}/namespaces/1 ports/1
-            echo 1 >{subsystem}/attr_allow_any_host
-            echo {device} >{subsystem}/namespaces/1/device_path
-            echo 1 >{subsystem}/namespaces/1/enable
-            echo tcp >ports/1/addr_trtype
-            echo ipv4 >ports/1/addr_adrfam
-            echo {GUEST_ADDRESS} >ports/1/addr_traddr
-            echo {self.port} >ports/1/addr_trsvcid
-            ln -s "$PWD/{subsystem}" ports/1/subsystems/
-        """)
+        prepare = f"test -b {device}\nmodprobe {self.core}-tcp\ncd {self.root}"
+        disk = subsystem(self.nqn), namespace(device, nqn=self.nqn)
+        guest.run("\n".join([prepare, *disk, self.listen()]))
 
 
 STOCK = Target("stock", "nvmet", 4420)

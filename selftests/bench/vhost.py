@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Measure or profile single rows of the benchmark's vhost section."""
+"""Measure single rows of the benchmark's vhost section."""
 
 import argparse
 import json
@@ -8,9 +8,8 @@ from dataclasses import asdict
 
 from selftests.lab import host
 
-from . import report, vhost_rig
-from .vhost_rig import SCSI, TARGETS
-from .vhost_suite import COSTS, ROWS, run, tables
+from .vhost_rig import TARGETS
+from .vhost_suite import ROWS, run, tables
 
 KERNELS = ("stable", "backports")
 
@@ -21,23 +20,11 @@ def _options() -> argparse.Namespace:
     add("--kernel", choices=KERNELS, help="only this kernel")
     add("--target", choices=TARGETS, action="append", help="only this target; repeatable")
     add("--row", choices=ROWS, action="append", help="only this row; repeatable")
-    add(
-        "--profile",
-        choices=COSTS,
-        help="print instructions by kernel function instead (default: scsi, on stable)",
-    )
     add("--json", action="store_true", help="print JSON, with every sample, instead of tables")
-    options = parser.parse_args()
-    if options.profile and (options.row or options.json or len(options.target or ()) > 1):
-        parser.error("--profile goes with one --target and with neither --row nor --json")
-    return options
+    return parser.parse_args()
 
 
 def _output(options: argparse.Namespace) -> str:
-    if options.profile:
-        target = TARGETS[options.target[0]] if options.target else SCSI
-        load, _ = COSTS[options.profile]
-        return report.profile(vhost_rig.functions(options.kernel or KERNELS[0], target, load))
     runs = [
         run(kernel, options.target or TARGETS, options.row or ROWS)
         for kernel in KERNELS

@@ -196,8 +196,3 @@ def boot(kernel: str, targets: Sequence[Target], shift: int = 0) -> Iterator[Rig
         guest.run(DISK)
         yield Rig(guest, shift)
         guest.check_log()
-
-
-def functions(kernel: str, target: Target, load: Load) -> list[profile.Function]:
-    with boot(kernel, [target], PROFILE_SHIFT) as rig, rig.serving(target, 1):
-        return rig.functions(target, load)
