@@ -49,6 +49,12 @@ _VOLUME = (
     Attribute("qos", "device_qos", values.word(255)),
     Attribute("buffered_io", "buffered_io", values.boolean),
 )
+_COUNT = values.number(1, 1 << 24)
+
+
+def _limit(folder: str, field: str, parse: Callable[[str], int]) -> Attribute:
+    return Attribute(field, f"{folder}/{field}", parse, optional=True)
+
 
 TABLES: dict[type, tuple[Attribute, ...]] = {
     model.Config: (Attribute("discovery_nqn", "discovery_nqn", values.name),),
@@ -56,6 +62,14 @@ TABLES: dict[type, tuple[Attribute, ...]] = {
         Attribute("cpus", "cpus", values.cpu_list),
         Attribute("spin_us", "spin_us", values.spin_time),
         Attribute("latency_histograms", "latency_histograms", values.boolean),
+    ),
+    model.Limits: (
+        _limit("limits", "unadmitted_connections", _COUNT),
+        _limit("limits", "unadmitted_per_address", _COUNT),
+        _limit("limits", "host_controllers", _COUNT),
+        _limit("limits", "host_queues", _COUNT),
+        _limit("limits", "host_buffer_bytes", values.size_up_to(1 << 50)),
+        _limit("vhost/limits", "vm_buffer_bytes", values.size_up_to((1 << 63) - 1)),
     ),
     model.Host: (
         Attribute("key", "dhchap_key", values.dhchap_key, secret=True),

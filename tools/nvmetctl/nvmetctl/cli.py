@@ -32,6 +32,7 @@ COMMANDS = {
     "qos": ("commands.qos", "qos"),
     "discovery": ("commands.settings", "discovery"),
     "poller": ("commands.settings", "poller"),
+    "limit": ("commands.limit", "limit"),
     "show": ("observe.commands", "show"),
     "top": ("observe.commands", "top"),
     "events": ("observe.commands", "events"),

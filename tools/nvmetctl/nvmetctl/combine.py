@@ -8,7 +8,7 @@ from typing import Any
 
 from . import attributes, validate
 from .errors import Invalid
-from .model import Config, Host, Port, psk_name
+from .model import Config, Host, Limits, Port, psk_name
 
 # Fields that hold objects, and fields that hold links. Each is also a folder's name.
 _CHILDREN = ("hosts", "subsystems", "ports", "namespaces", "ana_groups", "referrals", "luns")
@@ -38,6 +38,8 @@ def losses(saved: Config, running: Config) -> list[str]:
     found = list(_losses("", saved, running))
     if saved.pollers and running.pollers:
         found += _losses("pollers/", saved.pollers, running.pollers)
+    given = attributes.differing(Limits(), saved.limits)
+    found += (a.file for a in attributes.differing(saved.limits, running.limits) if a in given)
     found += _members("qos", saved.qos, running.qos)
     found += _members("vhost/scsi", saved.scsi, running.scsi)
     found += _members("vhost/blk", saved.blk, running.blk)
@@ -45,13 +47,18 @@ def losses(saved: Config, running: Config) -> list[str]:
     return found
 
 
+def _fill_in(saved: object, running: object) -> None:
+    """Take from `running` what `saved` leaves at its default."""
+    given = attributes.differing(type(saved)(), saved)
+    for attribute in attributes.of(saved):
+        if attribute not in given:
+            setattr(saved, attribute.field, getattr(running, attribute.field))
+
+
 def _keep_keys(running: Host, saved: Host) -> None:
     """Files list a host just to admit it, and that must not let it in without its key."""
     if (running.key or running.ctrl_key) and not saved.key:
-        given = attributes.differing(Host(), saved)
-        for attribute in attributes.of(saved):
-            if attribute not in given:
-                setattr(saved, attribute.field, getattr(running, attribute.field))
+        _fill_in(saved, running)
 
 
 def _check_tls(portid: int, running: Port, saved: Port) -> None:
@@ -80,8 +87,8 @@ def merge(running: Config, saved: Config) -> Config:
     merged.qos = running.qos | merged.qos
     merged.scsi = running.scsi | merged.scsi
     merged.blk = running.blk | merged.blk
-    if merged.discovery_nqn == Config().discovery_nqn:
-        merged.discovery_nqn = running.discovery_nqn
+    _fill_in(merged, running)
+    _fill_in(merged.limits, running.limits)
 
     saved_ports, merged.ports = merged.ports, dict(running.ports)
     by_endpoint = {validate.socket_key(port): portid for portid, port in running.ports.items()}

@@ -16,6 +16,7 @@ from .model import (
     Config,
     Disk,
     Host,
+    Limits,
     Namespace,
     Pollers,
     Port,
@@ -33,6 +34,7 @@ VM_DISKS = ("vhost-fast/scsi/*/luns/*", "vhost-fast/blk/*")  # in TOP
 # Our names for folders that lie beside the NVMe target's.
 BESIDE = {"pollers": "blkfast", "qos": "blkfast/qos", "vhost": "vhost-fast"}
 PSKS = "psks/"  # these are in a keyring
+TOO_OLD = "the loaded module is older than nvmetctl; reload the modules, or reboot"
 
 T = TypeVar("T")
 
@@ -51,6 +53,10 @@ class Tree:
 
     def has(self, name: str) -> bool:
         return os.path.exists(self._path(name))
+
+    def _load_for(self, name: str) -> None:
+        if name.startswith("vhost/") and not self.has("vhost"):
+            system.load_module("vhost-fast")
 
     def instance(self) -> int:
         """A number that changes when the module is loaded again."""
@@ -85,6 +91,7 @@ class Tree:
         if name.startswith(PSKS):
             self._keyring.write(name.removeprefix(PSKS), text)
             return
+        self._load_for(name)
         descriptor = os.open(self._path(name), os.O_WRONLY | os.O_TRUNC)
         try:
             os.write(descriptor, os.fsencode(text + "\n"))
@@ -92,8 +99,7 @@ class Tree:
             os.close(descriptor)
 
     def create(self, name: str) -> None:
-        if name.startswith("vhost/") and not self.has("vhost"):
-            system.load_module("vhost-fast")
+        self._load_for(name)
         os.mkdir(self._path(name))
 
     def remove(self, name: str) -> None:
@@ -146,6 +152,11 @@ def open_tree(load: bool = False) -> Tree:
             "configfs is not mounted; run `mount -t configfs configfs /sys/kernel/config`"
         )
     raise Unavailable("the nvmet-fast module is not loaded; run `modprobe nvmet-fast`")
+
+
+def lacks(tree: Tree, name: str) -> bool:
+    """Whether the module that should have this file is loaded, and does not have it."""
+    return tree.has("vhost" if name.startswith("vhost/") else "subsystems") and not tree.has(name)
 
 
 def _fill(tree: Tree, prefix: str, owner: T) -> T:
@@ -206,7 +217,9 @@ def _scsi_target(tree: Tree, prefix: str) -> ScsiTarget:
 def read(tree: Tree) -> Config:
     """The configuration that is in effect. A module that is not loaded has none."""
     try:
-        config = Config(pollers=_fill(tree, "pollers/", Pollers()))
+        config = Config(
+            pollers=_fill(tree, "pollers/", Pollers()), limits=_fill(tree, "", Limits())
+        )
         if tree.has("subsystems"):
             _fill(tree, "", config)
             config.hosts = _leaves(tree, "hosts", Host)

@@ -5,7 +5,7 @@ import errno
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from .configfs import Tree
+from .configfs import TOO_OLD, Tree
 from .observe import netlink
 from .plan import IDENTITY, Step
 
@@ -41,6 +41,8 @@ def _changes_identity(step: Step) -> bool:
 def _remedy(step: Step, error: OSError) -> str:
     if _changes_identity(step):
         return "keep the old value, or delete the subsystem (its hosts lose it) and set it up again"
+    if error.errno == errno.ENOENT and step.attribute and step.attribute.optional:
+        return TOO_OLD
     if error.errno == errno.EADDRINUSE:
         tool = "rdma resource show cm_id" if step.subject.startswith("rdma") else "ss -ltnp"
         return f"`{tool}` shows what listens there; stop that or choose another port"

@@ -15,6 +15,7 @@ from .model import (
     Config,
     Disk,
     Host,
+    Limits,
     Namespace,
     Pollers,
     Port,
@@ -42,8 +43,9 @@ class Parsed(NamedTuple):
 
 
 def _place(attribute: Attribute) -> tuple[str, str]:
-    group, _, key = attribute.file.partition("_")
-    return (group, key) if group in GROUPS else ("", attribute.file)
+    file = attribute.file.rpartition("/")[2]
+    group, _, key = file.partition("_")
+    return (group, key) if group in GROUPS else ("", file)
 
 
 def _group_id(text: str) -> int:
@@ -193,13 +195,14 @@ class _Parser:
             subsystems=self._collect(node, "subsystems", "nqn", values.name, self._subsystem),
             ports=self._collect(node, "ports", "portid", portid, self._port),
             pollers=self._fill(node.child("pollers"), Pollers()) if "pollers" in node else None,
+            limits=self._fill(node.child("limits"), Limits()),
             psks=self._psks(node),
             qos=self._collect(
                 node, "qos", "name", values.qos_name, lambda n: self._fill(n, QosGroup(), "name")
             ),
         )
         self._vhost(node.child("vhost"), config)
-        ours = ("pollers", "psks", "qos", "vhost")
+        ours = ("limits", "pollers", "psks", "qos", "vhost")
         return self._fill(node, config, "hosts", "subsystems", "ports", *ours)
 
 
@@ -278,6 +281,8 @@ def render(config: Config) -> bytes:
     }
     if config.pollers:
         document["pollers"] = _members(config.pollers)
+    if limits := _members(config.limits):
+        document["limits"] = limits
     if config.psks:
         document["psks"] = [
             _members(psk, host=host, subsystem=nqn)

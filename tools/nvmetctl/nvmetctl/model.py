@@ -146,6 +146,16 @@ class Pollers:
 
 
 @dataclass
+class Limits:
+    unadmitted_connections: int = 16384
+    unadmitted_per_address: int = 8192
+    host_controllers: int = 16384
+    host_queues: int = 262144
+    host_buffer_bytes: int = 4 << 30
+    vm_buffer_bytes: int = 512 << 20
+
+
+@dataclass
 class Config:
     discovery_nqn: str = DISCOVERY_NQN
     hosts: dict[str, Host] = field(default_factory=dict)
@@ -156,6 +166,7 @@ class Config:
     qos: dict[str, QosGroup] = field(default_factory=dict)
     scsi: dict[str, ScsiTarget] = field(default_factory=dict)  # by WWPN
     blk: dict[str, Disk] = field(default_factory=dict)
+    limits: Limits = field(default_factory=Limits)
 
     def namespaces(self) -> Iterator[tuple[str, int, Namespace]]:
         for nqn, subsystem in self.subsystems.items():

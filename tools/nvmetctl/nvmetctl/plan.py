@@ -261,6 +261,7 @@ def _take_away(live: Config, wanted: Config) -> Steps:
 def _give(live: Config, wanted: Config) -> Steps:
     if live.pollers and wanted.pollers:
         yield from _writes("pollers", live.pollers, wanted.pollers)
+    yield from _writes("", live.limits, wanted.limits)
     yield from _writes("", live, wanted)
     for label, limits in wanted.qos.items():
         if label not in live.qos:

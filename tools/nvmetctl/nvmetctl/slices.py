@@ -8,20 +8,14 @@ from . import values
 PREFIX = "slice:"
 
 
-def short(size: int) -> str:
-    for shift, unit in ((40, "T"), (30, "G"), (20, "M"), (10, "K")):
-        if size and not size % (1 << shift):
-            return f"{size >> shift}{unit}"
-    return str(size)
-
-
 class Slice(NamedTuple):
     offset: int
     size: int
     path: str
 
     def __str__(self) -> str:
-        return f"{PREFIX}{short(self.offset)}:{short(self.size)}:{self.path}"
+        offset, size = map(values.format_size, (self.offset, self.size))
+        return f"{PREFIX}{offset}:{size}:{self.path}"
 
 
 def parse(text: str) -> Slice | None:

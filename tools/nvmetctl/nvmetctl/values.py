@@ -46,6 +46,22 @@ def size(text: str) -> int:
     raise ValueError("must be a number of bytes, or end in K, M, G or T (powers of 1024)")
 
 
+def size_up_to(most: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not 0 < (value := size(text)) <= most:
+            raise ValueError(f"must be at most {format_size(most)}" if value else "must not be 0")
+        return value
+
+    return parse
+
+
+def format_size(count: int) -> str:
+    for shift, unit in ((40, "T"), (30, "G"), (20, "M"), (10, "K")):
+        if count and not count % (1 << shift):
+            return f"{count >> shift}{unit}"
+    return str(count)
+
+
 def choice(*words: str) -> Callable[[str], str]:
     def parse(text: str) -> str:
         if text not in words:

@@ -114,7 +114,14 @@ class FakeKernel:
             ports=Folder(),
             pollers=Folder(cpus="", spin_us="50", latency_histograms="0"),
             qos=Folder(),
-            vhost=Folder(scsi=Folder(), blk=Folder()),
+            limits=Folder(
+                unadmitted_connections="16384",
+                unadmitted_per_address="8192",
+                host_controllers="16384",
+                host_queues="262144",
+                host_buffer_bytes="4294967296",
+            ),
+            vhost=Folder(scsi=Folder(), blk=Folder(), limits=Folder(vm_buffer_bytes="536870912")),
         )
         self.keyring = {}
 
@@ -138,7 +145,11 @@ class FakeKernel:
         return self.loads
 
     def has(self, name):
-        return name in self.top
+        try:
+            self.at(name)
+        except FileNotFoundError:
+            return False
+        return True
 
     def psks(self):
         return dict(self.keyring)
@@ -291,6 +302,8 @@ class FakeKernel:
                 self._write_path(folder, text)
                 return self._done("write", name, text)
             self._check_namespace(parent, folder, file, text)
+        elif parent in ("limits", "vhost/limits"):
+            _refuse_if(not text.isdigit() or not int(text))
         elif parent.startswith("vhost/"):
             self._check_disk(parent, folder, file, text)
         elif parent.startswith("subsystems/"):

@@ -102,7 +102,7 @@ def converge(seed, rounds):
         assert live == random_configs.with_identities_of(live, wanted)
     assert execute.run(twins, steps_to(Config()), {}) == []
     assert twins.refusals
-    assert not list(real.root.glob("*/*")) and not real.psks()
+    assert not list(real.root.glob("*/*/")) and not real.psks()
 
 
 if __name__ == "__main__":

@@ -37,4 +37,4 @@ def batch(guest, *commands):
 
 def objects(guest):
     """The hosts, ports and subsystems that exist."""
-    return guest.run(f"cd {ROOT}; shopt -s nullglob; echo */*").split()
+    return guest.run(f"cd {ROOT}; shopt -s nullglob; echo {{hosts,ports,subsystems}}/*").split()

@@ -14,6 +14,7 @@ from nvmetctl.model import (
     Config,
     Disk,
     Host,
+    Limits,
     Namespace,
     Pollers,
     Port,
@@ -150,6 +151,7 @@ def _any_config(rng):
         subsystems={nqn: _subsystem(rng, hosts) for nqn in nqns},
         ports={portid: _port(rng, nqns) for portid in _some(rng, (0, 1, 2))},
         pollers=pollers,
+        limits=Limits(**{name: _mostly(rng, n, 1, 2 * n) for name, n in vars(Limits()).items()}),
         psks={(host, NQNS[0]): Psk(rng.choice(PSKS)) for host in _some(rng, HOSTS, 0.3)},
         scsi={
             wwpn: ScsiTarget({lun: _disk(rng) for lun in _some(rng, (0, 255))})

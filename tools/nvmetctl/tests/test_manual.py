@@ -58,6 +58,7 @@ def test_every_command_has_help(rig):
         ([], "un", ["unexport"]),
         (["subsystem", "delete"], "nqn", [NQN]),
         (["namespace", "disable", NQN], "", ["1"]),
+        (["limit", "set"], "--vm", ["--vm-buffer-bytes"]),
         (["port", "ana", "1", "1"], "opt", ["optimized"]),
     ],
 )

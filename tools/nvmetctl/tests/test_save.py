@@ -137,10 +137,23 @@ def test_a_file_from_the_first_release_applies_and_is_saved_as_it_was(rig):
     assert rig.saved.read_bytes() == content
 
 
+@pytest.mark.parametrize("old_modules", [False, True])
+def test_a_file_from_before_the_limits_applies_and_is_saved_as_it_was(rig, old_modules):
+    if old_modules:
+        del rig.kernel.top["limits"], rig.kernel.at("vhost")["limits"]
+    content = (SAMPLES / "saved-with-tenants.json").read_bytes()
+    rig.put("/etc/nvmet-fast/config.json", content)
+    rig.run("apply")
+    assert len(rig.live.served()) == 4 and rig.live.psks and rig.live.hosts[HOST].ctrl_key
+    rig.saved.unlink()
+    rig.run("save")
+    assert rig.saved.read_bytes() == content
+
+
 def test_the_first_releases_modules_can_be_saved_after_an_upgrade(rig):
     rig.apply(document())
     before = rig.live
-    del rig.kernel.top["qos"], rig.kernel.top["vhost"]
+    del rig.kernel.top["qos"], rig.kernel.top["vhost"], rig.kernel.top["limits"]
     del rig.kernel.at(f"subsystems/{NQN}/namespaces/1")["device_hosts"]
     rig.run("save")
     assert saved(rig) == before

@@ -14,7 +14,6 @@ from .. import (
     output,
     qemu,
     resizing,
-    slices,
     status,
     target,
     values,
@@ -100,7 +99,7 @@ def _require_detached(folder: str) -> None:
 
 def _print_arguments(config: Config, name: str, fd: int, memory: int, as_json: bool) -> None:
     kind = "scsi" if name in config.scsi else "blk"
-    size = slices.short(memory) if memory else ""
+    size = values.format_size(memory) if memory else ""
     found = qemu.scsi(name, fd) if kind == "scsi" else qemu.blk(name, size)
     if as_json:
         record = {"type": kind, "name": name, "qemu_args": found.words, "open": found.files}

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from .. import devices, model, output, resizing, slices, target
+from .. import devices, model, output, resizing, slices, target, values
 from ..errors import Error
 from ..model import Config, Disk, Namespace, Volume
 from ..slices import Slice
@@ -22,10 +22,11 @@ def _divide(device: str, count: int, align: int | None, size: int | None) -> lis
     unit, start = (align, 0) if align else devices.alignment(device)
     room = max(devices.size(device) - start, 0)
     if size and size % unit:
-        raise Error(f"{device}: --size must be a multiple of {slices.short(unit)}, or give --align")
+        multiple = values.format_size(unit)
+        raise Error(f"{device}: --size must be a multiple of {multiple}, or give --align")
     size = size or room // count // unit * unit
     if not size or size * count > room:
-        each = slices.short(size or unit)
+        each = values.format_size(size or unit)
         raise Error(
             f"{device}: its {room} bytes do not hold {count} slices of {each}; ask for less"
         )

@@ -2,6 +2,7 @@
 """`nvmetctl takeover`: have nvmet-fast stand in for the kernel's own nvmet, or step back."""
 
 import contextlib
+from collections import ChainMap
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,8 +10,9 @@ import click
 
 from .. import configfs, output, state, system
 from ..errors import Error, itemize
-from . import kmod
+from . import kmod, settings
 from .role import Role
+from .settings import Settings
 
 STOCK, OURS = "nvmet", "nvmet-fast"
 TREE = configfs.STOCK_TREE
@@ -99,22 +101,19 @@ def _write_setting(on: bool) -> None:
     kmod.write_rules(SETTING, RULES if on else None)
 
 
-def _load(target: str, discovery_nqn: str, *parameters: str) -> None:
-    """Load a target with the one setting that an empty tree can have."""
+def _load(target: str, carried: Settings, *parameters: str) -> None:
     kmod.run("modprobe", target, *parameters)
-    file = _tree(target) / "discovery_nqn"
-    if discovery_nqn and system.read(file) != discovery_nqn:
-        configfs.Tree(file.parent).write(file.name, discovery_nqn)
+    settings.write(_tree(target), carried)
 
 
 @contextlib.contextmanager
-def _switching(on: bool, leaving: list[str]) -> Iterator[str]:
-    """Change the setting and unload targets; yield the discovery NQN to carry over.
+def _switching(on: bool, leaving: list[str]) -> Iterator[Settings]:
+    """Change the setting and unload targets; yield what to carry over, by preference the first's.
 
     If that or the body fails, the setting and the targets are put back.
     """
     was_on, holder = system.path(SETTING).exists(), _holder()
-    nqns = {target: system.read(_tree(target) / "discovery_nqn") for target in leaving}
+    had = {target: settings.read(_tree(target)) for target in leaving}
     # First, so that a modprobe by somebody else cannot bring the old target back.
     _write_setting(on)
     try:
@@ -122,13 +121,13 @@ def _switching(on: bool, leaving: list[str]) -> Iterator[str]:
             # By rmmod, which ignores aliases. The kernel refuses if the tree is no longer empty.
             for module in (*_users(target), target):
                 kmod.run("rmmod", module)
-        yield nqns[leaving[0]] if leaving else ""
+        yield dict(ChainMap(*had.values()))
     except BaseException:
         try:
             _write_setting(False)  # or the name nvmet would load ours
             for target in leaving:
                 parameters = [f"takeover={int(holder == OURS)}"] if target == OURS else []
-                _load(target, nqns[target], *parameters)
+                _load(target, had[target], *parameters)
         finally:
             _write_setting(was_on)
         raise
@@ -142,8 +141,8 @@ def _switch_on() -> None:
     for target in leaving:
         _check_empty(target)
     try:
-        with _switching(True, leaving) as discovery_nqn:
-            _load(OURS, discovery_nqn, "takeover=1")
+        with _switching(True, leaving) as carried:
+            _load(OURS, carried, "takeover=1")
     except Error as error:
         raise Error(f"{error}\nThe switch was undone. `nvmetctl doctor` may say more.") from None
 
@@ -153,9 +152,9 @@ def _switch_off() -> None:
         _write_setting(False)
         return
     _check_empty(OURS)
-    with _switching(False, [OURS]) as discovery_nqn:
+    with _switching(False, [OURS]) as carried:
         if kmod.is_installed(STOCK):
-            _load(STOCK, discovery_nqn)
+            _load(STOCK, carried)
         else:
             output.warn("this kernel has no stock nvmet")
 

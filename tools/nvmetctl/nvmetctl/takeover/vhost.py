@@ -6,7 +6,7 @@ import click
 from .. import output, state, system
 from ..configfs import TOP
 from ..errors import Error, itemize
-from . import kmod
+from . import kmod, settings
 from .role import Role
 
 STOCK, OURS = "vhost-scsi", "vhost-fast"
@@ -31,11 +31,14 @@ _ROLE = Role("nvmetctl vhost takeover", DEVICE, SETTING, STOCK, OURS, _holder)
 
 
 def _check_idle(module: str) -> None:
-    pattern, remedy = {
-        STOCK: ("target/vhost/*.*", "Delete them with targetcli"),
-        OURS: (f"{OURS}/*/*", "Run `nvmetctl save` and `nvmetctl vhost delete`"),
+    patterns, remedy = {
+        STOCK: (["target/vhost/*.*"], "Delete them with targetcli"),
+        OURS: (
+            [f"{OURS}/blk/*", f"{OURS}/scsi/*"],
+            "Run `nvmetctl save` and `nvmetctl vhost delete`",
+        ),
     }[module]
-    names = [path.name for path in sorted(system.path(TOP).glob(pattern))]
+    names = [path.name for each in patterns for path in sorted(system.path(TOP).glob(each))]
     if names:
         heading = f"nothing was changed: {module} would have to be unloaded, and it has disks:"
         listing = itemize(heading, names, limit=10)
@@ -50,6 +53,8 @@ def _switch(on: bool) -> None:
     leaving = [module for module in (STOCK, OURS) if kmod.folder(module).is_dir()]
     for module in leaving:
         _check_idle(module)
+    tree = system.path(f"{TOP}/{OURS}")
+    carried = settings.read(tree)
     # First, so that a modprobe by somebody else cannot bring the old module back.
     kmod.write_rules(SETTING, RULES if on else None)
     try:
@@ -57,6 +62,7 @@ def _switch(on: bool) -> None:
             kmod.run("rmmod", module)  # which ignores aliases
         if on:
             kmod.run("modprobe", OURS, "takeover=1")
+            settings.write(tree, carried)
         elif kmod.is_installed(STOCK):
             kmod.run("modprobe", STOCK)
     except BaseException as error:
@@ -66,6 +72,7 @@ def _switch(on: bool) -> None:
                 kmod.run(
                     "modprobe", module, *[f"takeover={int(holder == OURS)}"] * (module == OURS)
                 )
+            settings.write(tree, carried)
         finally:
             kmod.write_rules(SETTING, RULES if was_on else None)
         if not isinstance(error, Error):

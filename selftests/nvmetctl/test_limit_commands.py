@@ -1,0 +1,54 @@
+# SPDX-License-Identifier: GPL-2.0
+"""nvmetctl limit on the real modules. selftests/limits and selftests/vhost have their effect."""
+
+import json
+
+import pytest
+from nvmetctl.model import Limits
+from tests.lab import batch
+
+from selftests.lab.host import LabError
+from selftests.target import NQN, connect
+
+pytestmark = pytest.mark.kernels("stable")
+
+CHANGED = Limits(1 << 24, 50, 1, 30, 1 << 50, 64 << 20)
+
+
+@pytest.fixture(autouse=True)
+def restore_modprobe(guest):
+    yield
+    if guest.alive:
+        guest.run("rm -f /etc/modprobe.d/*-fast-takeover.conf")
+
+
+def in_kernel(guest):
+    lines = guest.run("grep . /sys/kernel/config/*/limits/*").split()
+    return {name: int(n) for name, n in (line.rpartition("/")[2].split(":") for line in lines)}
+
+
+def test_limits_outlast_takeover_and_come_back_from_the_file(guest):
+    guest.run("modprobe -a nvmet-fast vhost-fast")
+    assert in_kernel(guest) == vars(Limits())
+    guest.run("rmmod vhost_fast")
+
+    options = " ".join(f"--{name.replace('_', '-')} {n}" for name, n in vars(CHANGED).items())
+    *_, shown, _, _ = batch(
+        guest,
+        f"limit set {options}",
+        "takeover on",
+        "vhost takeover on",
+        f"export null:1M --any-host --nqn {NQN}",
+        "limit show --json",
+        "save",
+        "clear --yes",
+    )
+    assert json.loads(shown) == vars(CHANGED)
+    assert in_kernel(guest) == vars(Limits())
+
+    guest.run("rmmod nvmet_fast_tcp nvmet_fast vhost_fast")
+    batch(guest, "apply")
+    assert in_kernel(guest) == vars(CHANGED)
+    connect(guest).disk()
+    with pytest.raises(LabError):
+        connect(guest, duplicate_connect=True)
