@@ -11,6 +11,7 @@ import pytest
 from tests.lab import nvmetctl
 
 from selftests import backends
+from selftests.target import RXE
 
 NEAR, FAR = "198.51.100.1", "198.51.100.2"
 OTHER = "nqn.2026-12.lab:other"
@@ -111,3 +112,23 @@ def test_a_benchmark_measures_both_targets_and_leaves_no_trace(guest, far):
     assert f"is configured as nvmet-fast/subsystems/{OTHER}/namespaces/1" in refusal
     guest.run(f"nvme connect -t tcp -a 127.0.0.1 -s 4420 -n {OTHER}")
     assert "nqn.2026-12.lab:host is connected" in nvmetctl(guest, "bench", 1)
+
+
+@pytest.mark.kernels("stable")
+def test_over_rdma_and_after_being_killed(guest):
+    guest.run(f"{RXE.add_device()}\nmodprobe -a nvmet-fast nvme-rdma; : >/var/tmp/ssh")
+    before = guest.run(STATE)
+    options = f"--transport rdma --address {RXE.address} --case latency"
+
+    line = f"nvmetctl {BRIEFLY} {options} --target nvmet-fast --runtime 600"
+    job = guest.start(f"{line} & echo $! >/var/tmp/pid; wait")
+    guest.wait_for("pgrep -fx 'fio --output.*'", 180)
+    guest.run("kill -KILL $(</var/tmp/pid)")
+    job.wait()
+    guest.wait_for("! pgrep -x -r D,R,S fio && ! compgen -G '/sys/class/nvme/*'", 180)
+    assert guest.run(STATE) != before
+
+    # The next run first undoes what is left.
+    results = measured(guest, options, "rdma")
+    assert [result["target"] for result in results] == ["stock", "nvmet-fast"]
+    assert guest.run(STATE) == before

@@ -194,6 +194,15 @@ def test_a_failure_keeps_the_results_so_far(bench):
     assert "ended early, after 2 of" in (bench.rig.root / "out.html").read_text()
 
 
+@pytest.mark.parametrize(("ramp", "spoilt"), [(2, True), (9, False)])
+def test_a_start_that_the_ramp_does_not_cover_is_reported(bench, monkeypatch, ramp, spoilt):
+    monkeypatch.setattr(session, "time", clock := SimpleNamespace(monotonic=lambda: clock.now))
+    clock.now, bench.during_fio = 0, lambda: setattr(clock, "now", clock.now + 8)
+    printed = bench.run(f"bench --case latency --ramp {ramp} --output out").stdout
+    for text in (printed, (bench.rig.root / "out.html").read_text()):
+        assert ("up to 8.0 s late" in text) == spoilt
+
+
 def test_a_refused_port_is_undone(bench):
     message = bench.run("bench --target nvmet-fast --port 4420", 1).stderr
     assert os.strerror(errno.EADDRINUSE) in message and "nvmetctl port" not in message

@@ -2,11 +2,12 @@
 """A case's results as an SVG image. Only this module needs matplotlib."""
 
 import io
+import math
 from collections.abc import Mapping, Sequence
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, NullFormatter
 
 from .cases import OURS, STOCK, Case
 from .results import Result
@@ -19,7 +20,7 @@ TITLES = {
     "iops_per_core": "IOPS per core",
     "mib_per_s": "MiB/s",
     "latency_us": "Mean latency in \N{MICRO SIGN}s (lower is better)",
-    "percentiles": "Latency in \N{MICRO SIGN}s (lower is better)",
+    "percentiles": "Latency in \N{MICRO SIGN}s, on a logarithmic scale (lower is better)",
 }
 
 
@@ -47,13 +48,17 @@ def _bars(axes: Axes, figure: str, series: Series) -> None:
 
 def _percentiles(axes: Axes, series: Series) -> None:
     ranks = sorted({rank for rows in series.values() for rank in rows[0].percentiles}, key=float)
-    width = 0.8 / len(series)
+    width, least = 0.8 / len(series), math.inf
     for number, (label, (row, *_)) in enumerate(series.items()):
         places = [0, *(1 + ranks.index(rank) for rank in row.percentiles)]
         shift = (number - (len(series) - 1) / 2) * width
         values, colour = [row.latency_us, *row.percentiles.values()], COLOURS[row.target]
+        least = min(least, *values)
         bars = axes.bar([x + shift for x in places], values, width, color=colour, label=label)
         axes.bar_label(bars, fmt="{:,.1f}", fontsize="small")
+    axes.set_yscale("log")  # a tail can be a thousand times the median
+    axes.yaxis.set_minor_formatter(NullFormatter())
+    axes.set_ylim(10 ** math.floor(math.log10(max(least, 1) / 2)), max(axes.dataLim.ymax, 1) * 2)
     axes.set_xticks(range(1 + len(ranks)), ["mean", *(f"p{float(rank):g}" for rank in ranks)])
 
 
@@ -69,7 +74,8 @@ def draw(case: Case, series: Series) -> bytes:
             _bars(axes, figure, series)
         axes.set_title(TITLES[figure], loc="left")
         axes.set_xlabel(case.step)
-        axes.set_ylim(0, axes.dataLim.ymax * 1.15 if axes.dataLim.ymax > 0 else 1)
+        if figure != "percentiles":
+            axes.set_ylim(0, axes.dataLim.ymax * 1.15 if axes.dataLim.ymax > 0 else 1)
         axes.yaxis.set_major_formatter(EngFormatter(sep=""))
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(axis="y", color="#e4e4e4")

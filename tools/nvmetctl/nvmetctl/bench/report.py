@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from .. import output
 from .cases import CASES, OURS, STOCK, WORKLOADS, Point
-from .results import Result, Results
+from .results import LATE, Result, Results
 
 Table = list[list[str]]  # the first row has the headings
 
@@ -27,7 +27,7 @@ th { vertical-align: bottom }
 """
 METHOD = (
     "Cores are the CPU time of the whole target machine, interrupts and polling included, less the "
-    "time that guests ran. The last column compares IOPS per core with stock's on the same load."
+    "time that guests ran. Spread is how far a point's slowest run lies below its fastest."
 )
 
 
@@ -42,6 +42,11 @@ def series(point: Point | Result) -> str:
 def _cautions(results: Results) -> Iterator[str]:
     if len(results.results) < results.planned:
         yield f"The run ended early, after {len(results.results)} of {results.planned} points."
+    if delay := results.settings.get(LATE):
+        yield (
+            f"fio ran up to {delay} late, so the cores were counted partly without load, and "
+            "IOPS per core are too high. Give a longer --ramp than that."
+        )
     if any(machine.is_target and machine.fio for machine in results.machines):
         yield (
             "fio ran on the target machine, so the cores include its work and the initiator's. "
@@ -73,7 +78,7 @@ def _cells(result: Result, rows: Sequence[Result]) -> dict[str, str]:
         cells["Initiators' cores"] = f"{result.initiator_cores:.2f}"
     cells["Cores"] = f"{result.cores:.2f}"
     cells["IOPS per core"] = f"{result.iops_per_core:,.0f}" if result.iops_per_core else ""
-    cells["Against stock"] = _gain(result, rows)
+    cells["Per core, to stock's"] = _gain(result, rows)
     return cells
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from .cases import CASES, TARGETS, WORKLOADS
 
 FORMAT = 1
+LATE = "fio's longest delay"  # a key of `settings`, present if the delay spoils the figures
 
 
 @dataclass

@@ -17,12 +17,13 @@ from ..model import Address
 from . import cases, cpu, fio, guards, hosts
 from .cases import CASES, OURS, STOCK, WORKLOADS, Point, Profile
 from .journal import Journal
-from .results import Machine, Result, Results
+from .results import LATE, Machine, Result, Results
 from .stage import Stage
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 LEAST_CORES = 0.01  # below this, the steps of /proc/stat decide the figure
 CHECK_SECONDS = 5
+MOST_UNLOADED = 0.1  # of the time in which cores are counted
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,7 @@ class Session:
     def __init__(self, request: Request, stage: Stage, opened: list[hosts.Host]) -> None:
         """Reach the hosts and plan; change nothing. Every host is added to `opened`."""
         self._request, self._stage = request, stage
+        self._delay = 0.0
         self._initiators: list[hosts.Initiator] = []
         self._guests: dict[str, list[hosts.Guest]] = {}
         guards.require_spare(request.devices)
@@ -132,6 +134,12 @@ class Session:
             self._require_idle()
         time.sleep(max(0.0, deadline - time.monotonic()))
 
+    def _note_delay(self, seconds: float) -> None:
+        """Cores are counted by our clock, so the ramp has to cover the time fio takes to start."""
+        profile, self._delay = self._request.profile, max(self._delay, seconds)
+        if self._delay > profile.ramp + MOST_UNLOADED * profile.runtime:
+            self.results.settings[LATE] = f"{self._delay:.1f} s"
+
     def _measure(self, point: Point, loaders: Sequence[hosts.Host]) -> Result:
         profile, runs = self._request.profile, []
         for _ in range(profile.repeats):
@@ -141,7 +149,9 @@ class Session:
             before = cpu.read()
             self._wait(profile.runtime)
             cores = cpu.cores(before, cpu.read())
+            due = time.monotonic()
             reports = [host.finish() for host in loaders]
+            self._note_delay(time.monotonic() - due)
             self._require_idle()
             runs.append(([report[0] for report in reports], cores, sum(r[1] for r in reports)))
         return _combine(point, runs)
