@@ -54,6 +54,16 @@ class Root(click.Group):
         command: click.Command = getattr(importlib.import_module(f"nvmetctl.{module}"), name)
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not ctx.resilient_parsing:
+            import difflib
+
+            for near in difflib.get_close_matches(args[0], COMMANDS, 1, cutoff=0.7):
+                ctx.fail(f"No such command {args[0]!r}. Did you mean {near!r}?")
+        return super().resolve_command(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

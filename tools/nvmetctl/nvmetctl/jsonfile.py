@@ -60,6 +60,10 @@ def decode(content: bytes, source: str) -> object:
         hint = "correct the JSON"
         if error.doc[: error.pos + 1].rstrip("]} \t\r\n").endswith(","):
             hint = "JSON allows no comma before a closing bracket, and no comments"
+        elif error.doc.startswith(("#", "//", "/*"), error.pos):
+            hint = "JSON allows no comments"
+        elif not error.doc.strip():
+            hint = "the file is empty"
         raise Invalid(f"{source}: {place}: {error.msg}; {hint}") from None
     except UnicodeDecodeError as error:
         raise Invalid(f"{source}: byte {error.start} is not text; save it as UTF-8") from None
@@ -106,7 +110,8 @@ class Node:
 
     def _parse(self, key: str, value: object, parse: Callable[[str], T], secret: bool) -> T | None:
         if not isinstance(value, str | int):
-            self.complain(key, "must be a string or a whole number")
+            found = {dict: "an object", list: "a list"}.get(type(value)) or json.dumps(value)
+            self.complain(key, f"must be a string or a whole number, not {found}")
             return None
         text = str(int(value) if isinstance(value, bool) else value)
         try:

@@ -96,6 +96,14 @@ def test_files_from_windows(encoding):
     assert fileformat.parse(text.encode(encoding), "file").config == sample("keys")
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("", "is empty"), ("# ours\n{}", "no comments"), ('{"ports": [] // none\n}', "no comments")],
+)
+def test_what_is_not_json_is_named(rig, text, cause):
+    assert cause in rig.apply(text, 4).stderr
+
+
 def two_namespaces(field, second_nqn, second_path):
     first, second = namespace(1, **{field: UUID}), namespace(2, second_path, **{field: UUID})
     if second_nqn == NQN:
@@ -111,6 +119,7 @@ def two_namespaces(field, second_nqn, second_path):
         ({"ports": {}}, "ports: must be a list"),
         ({"hosts": ["name"]}, "hosts[0]: must be an object"),
         ({"hosts": [{"nqn": None}]}, "hosts[0].nqn: must be a string"),
+        ({"limits": {"host_queues": 8.0}}, "or a whole number, not 8.0"),
         ({"hosts": [{"nqn": "../ports/1"}]}, "with no '/'"),
         ({"hosts": [{"nqn": ".."}]}, "must be a printable name"),
         ({"hosts": [{"nqn": "a\0b"}]}, "must be a printable name"),

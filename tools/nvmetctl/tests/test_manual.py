@@ -47,6 +47,30 @@ def test_the_manuals_example_is_valid():
     assert config.ports[1].subsystems and not unsupported
 
 
+def test_the_commands_that_pages_and_messages_give_exist():
+    known = dict(commands())
+    groups = {name.rpartition(" ")[0] for name in known}
+    pages = [*DOCUMENTATION.glob("*.rst"), DOCUMENTATION.parent / "README.md"]
+    given = r"(?:`|^ {2,}(?:sudo |\w*# )?)nvmetctl ([a-z][^`#&\n\"]*)"
+    lines = [
+        line.split()
+        for file in (*pages, *PROJECT.glob("nvmetctl/**/*.py"))
+        for line in re.findall(given, file.read_text(), re.MULTILINE)
+    ]
+    assert len(lines) > 100
+    for words in lines:
+        name = max((n for n in known if n.split() == words[: len(n.split())]), key=len, default="")
+        if not name and (" ".join(words) in groups or words[0] == "bench"):
+            continue
+        options = {o for each in known[name].params for o in (*each.opts, *each.secondary_opts)}
+        assert {word for word in words if word.startswith("--")} <= options, words
+
+
+def test_a_misspelt_command_gets_a_suggestion(rig):
+    assert "Did you mean 'limit'?" in rig.run("limits show", 2).stderr
+    assert "Did you mean" not in rig.run("frobnicate", 2).stderr
+
+
 def test_every_command_has_help(rig):
     for name, _ in commands():
         assert f"Usage: nvmetctl {name}" in rig.run(f"{name} --help").stdout
