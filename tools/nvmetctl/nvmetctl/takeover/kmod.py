@@ -17,6 +17,12 @@ def folder(module: str) -> Path:
     return system.path(f"/sys/module/{module.replace('-', '_')}")
 
 
+def users(module: str) -> list[str]:
+    """The loaded modules that depend on one, in an order in which they can be unloaded."""
+    names = sorted(entry.name.replace("_", "-") for entry in folder(module).glob("holders/*"))
+    return list(dict.fromkeys(user for name in names for user in (*users(name), name)))
+
+
 def run(*command: str) -> None:
     if complaint := system.run_kmod(*command):
         raise Error(f"{' '.join(command)} failed: {complaint}")

@@ -1,18 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0
 """`nvmetctl takeover`: have nvmet-fast stand in for the kernel's own nvmet, or step back."""
 
-import contextlib
-from collections import ChainMap
-from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
 from .. import configfs, output, state, system
 from ..errors import Error, itemize
-from . import kmod, settings
+from . import kmod
 from .role import Role
-from .settings import Settings
 
 STOCK, OURS = "nvmet", "nvmet-fast"
 TREE = configfs.STOCK_TREE
@@ -47,17 +43,11 @@ def _holder() -> str | None:
     return STOCK if system.path(TREE).is_dir() or kmod.folder(STOCK).is_dir() else None
 
 
-_ROLE = Role("nvmetctl takeover", TREE, SETTING, STOCK, OURS, _holder)
-
-
-def _users(module: str) -> list[str]:
-    """The loaded modules that depend on one, in an order in which they can be unloaded."""
-    names = sorted(entry.name.replace("_", "-") for entry in kmod.folder(module).glob("holders/*"))
-    return list(dict.fromkeys(user for name in names for user in (*_users(name), name)))
-
-
 def _tree(target: str) -> Path:
     return system.path(TREE if target == _holder() else f"{TREE}-fast")
+
+
+_ROLE = Role("nvmetctl takeover", TREE, SETTING, RULES, STOCK, OURS, _holder, _tree)
 
 
 def _check_stock_can_go() -> None:
@@ -69,7 +59,7 @@ def _check_stock_can_go() -> None:
             "use nvmet-fast beside it, or a kernel with CONFIG_NVME_TARGET=m"
         )
     # lpfc is one: under takeover it would not load, and its disks would be gone.
-    if others := [name for name in _users(STOCK) if name not in STOCK_TRANSPORTS]:
+    if others := [name for name in kmod.users(STOCK) if name not in STOCK_TRANSPORTS]:
         raise Error(
             f"stock nvmet is needed by {', '.join(others)}, which cannot load under takeover; "
             "unload what this machine can do without, or use nvmet-fast beside stock"
@@ -97,64 +87,28 @@ def _check_empty(target: str) -> None:
     raise Error("\n".join(lines))
 
 
-def _write_setting(on: bool) -> None:
-    kmod.write_rules(SETTING, RULES if on else None)
-
-
-def _load(target: str, carried: Settings, *parameters: str) -> None:
-    kmod.run("modprobe", target, *parameters)
-    settings.write(_tree(target), carried)
-
-
-@contextlib.contextmanager
-def _switching(on: bool, leaving: list[str]) -> Iterator[Settings]:
-    """Change the setting and unload targets; yield what to carry over, by preference the first's.
-
-    If that or the body fails, the setting and the targets are put back.
-    """
-    was_on, holder = system.path(SETTING).exists(), _holder()
-    had = {target: settings.read(_tree(target)) for target in leaving}
-    # First, so that a modprobe by somebody else cannot bring the old target back.
-    _write_setting(on)
-    try:
-        for target in leaving:
-            # By rmmod, which ignores aliases. The kernel refuses if the tree is no longer empty.
-            for module in (*_users(target), target):
-                kmod.run("rmmod", module)
-        yield dict(ChainMap(*had.values()))
-    except BaseException:
-        try:
-            _write_setting(False)  # or the name nvmet would load ours
-            for target in leaving:
-                parameters = [f"takeover={int(holder == OURS)}"] if target == OURS else []
-                _load(target, had[target], *parameters)
-        finally:
-            _write_setting(was_on)
-        raise
-
-
 def _switch_on() -> None:
     if _holder() == OURS:
-        _write_setting(True)
+        _ROLE.write_setting(True)
         return
     leaving = [STOCK] * (_holder() == STOCK) + [OURS] * kmod.folder(OURS).is_dir()
     for target in leaving:
         _check_empty(target)
     try:
-        with _switching(True, leaving) as carried:
-            _load(OURS, carried, "takeover=1")
+        with _ROLE.switching(True, leaving) as carried:
+            _ROLE.load(OURS, carried, "takeover=1")
     except Error as error:
         raise Error(f"{error}\nThe switch was undone. `nvmetctl doctor` may say more.") from None
 
 
 def _switch_off() -> None:
     if _holder() != OURS:
-        _write_setting(False)
+        _ROLE.write_setting(False)
         return
     _check_empty(OURS)
-    with _switching(False, [OURS]) as carried:
+    with _ROLE.switching(False, [OURS]) as carried:
         if kmod.is_installed(STOCK):
-            _load(STOCK, carried)
+            _ROLE.load(STOCK, carried)
         else:
             output.warn("this kernel has no stock nvmet")
 
@@ -190,7 +144,7 @@ def on(next_boot: bool) -> None:
         replaces_stock = _holder() == STOCK
         _check_stock_can_go()
         if next_boot:
-            _write_setting(True)
+            _ROLE.write_setting(True)
         else:
             _switch_on()
     _ROLE.show()
@@ -208,7 +162,7 @@ def off(next_boot: bool) -> None:
     """
     with state.lock():
         if next_boot:
-            _write_setting(False)
+            _ROLE.write_setting(False)
         else:
             _switch_off()
     _ROLE.show()

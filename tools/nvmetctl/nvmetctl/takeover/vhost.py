@@ -1,12 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0
 """`nvmetctl vhost takeover`: have vhost-fast stand in for stock vhost-scsi, or step back."""
 
+from pathlib import Path
+
 import click
 
 from .. import output, state, system
 from ..configfs import TOP
 from ..errors import Error, itemize
-from . import kmod, settings
+from . import kmod
 from .role import Role
 
 STOCK, OURS = "vhost-scsi", "vhost-fast"
@@ -27,18 +29,19 @@ def _holder() -> str | None:
     return STOCK if kmod.folder(STOCK).is_dir() else None
 
 
-_ROLE = Role("nvmetctl vhost takeover", DEVICE, SETTING, STOCK, OURS, _holder)
+def _tree(module: str) -> Path:
+    return system.path(f"{TOP}/{OURS if module == OURS else 'target/vhost'}")
+
+
+_ROLE = Role("nvmetctl vhost takeover", DEVICE, SETTING, RULES, STOCK, OURS, _holder, _tree)
 
 
 def _check_idle(module: str) -> None:
     patterns, remedy = {
-        STOCK: (["target/vhost/*.*"], "Delete them with targetcli"),
-        OURS: (
-            [f"{OURS}/blk/*", f"{OURS}/scsi/*"],
-            "Run `nvmetctl save` and `nvmetctl vhost delete`",
-        ),
+        STOCK: (["*.*"], "Delete them with targetcli"),
+        OURS: (["blk/*", "scsi/*"], "Run `nvmetctl save` and `nvmetctl vhost delete`"),
     }[module]
-    names = [path.name for each in patterns for path in sorted(system.path(TOP).glob(each))]
+    names = [path.name for each in patterns for path in sorted(_tree(module).glob(each))]
     if names:
         heading = f"nothing was changed: {module} would have to be unloaded, and it has disks:"
         listing = itemize(heading, names, limit=10)
@@ -46,37 +49,19 @@ def _check_idle(module: str) -> None:
 
 
 def _switch(on: bool) -> None:
-    was_on, holder = system.path(SETTING).exists(), _holder()
-    if on == (holder == OURS):
-        kmod.write_rules(SETTING, RULES if on else None)
+    if on == (_holder() == OURS):
+        _ROLE.write_setting(on)
         return
     leaving = [module for module in (STOCK, OURS) if kmod.folder(module).is_dir()]
     for module in leaving:
         _check_idle(module)
-    tree = system.path(f"{TOP}/{OURS}")
-    carried = settings.read(tree)
-    # First, so that a modprobe by somebody else cannot bring the old module back.
-    kmod.write_rules(SETTING, RULES if on else None)
     try:
-        for module in leaving:
-            kmod.run("rmmod", module)  # which ignores aliases
-        if on:
-            kmod.run("modprobe", OURS, "takeover=1")
-            settings.write(tree, carried)
-        elif kmod.is_installed(STOCK):
-            kmod.run("modprobe", STOCK)
-    except BaseException as error:
-        try:
-            kmod.write_rules(SETTING, None)  # or stock's name would load ours
-            for module in leaving:
-                kmod.run(
-                    "modprobe", module, *[f"takeover={int(holder == OURS)}"] * (module == OURS)
-                )
-            settings.write(tree, carried)
-        finally:
-            kmod.write_rules(SETTING, RULES if was_on else None)
-        if not isinstance(error, Error):
-            raise
+        with _ROLE.switching(on, leaving) as carried:
+            if on:
+                _ROLE.load(OURS, carried, "takeover=1")
+            elif kmod.is_installed(STOCK):
+                _ROLE.load(STOCK, carried)
+    except Error as error:
         raise Error(f"{error}\nThe switch was undone. Does a VM have the device open?") from None
 
 
@@ -88,7 +73,7 @@ def _set(on: bool, next_boot: bool) -> None:
                 "pass /dev/vhost-fast to QEMU instead, as `nvmetctl vhost args` shows"
             )
         if next_boot:
-            kmod.write_rules(SETTING, RULES if on else None)
+            _ROLE.write_setting(on)
         else:
             _switch(on)
     _ROLE.show()
