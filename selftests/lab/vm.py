@@ -4,6 +4,7 @@
 import contextlib
 import itertools
 import re
+import select
 import shlex
 import shutil
 import socket
@@ -16,7 +17,8 @@ from pathlib import Path
 
 from . import host, image, kernels, qemu
 
-BOOT_SECONDS = 240
+BOOT_SECONDS = 120  # waited for twice: for a first word, and for the shell
+BOOT_ATTEMPTS = 3
 NVME_BYTES = 256 << 20  # an emulated PCI disk, which appears with `modprobe nvme`
 KMEMLEAK = "/sys/kernel/debug/kmemleak"
 KMEMLEAK_MIN_AGE_SECONDS = 5
@@ -103,12 +105,27 @@ class Guest:
             cleanup.callback(shutil.rmtree, self._folder)
             arguments = self._qemu_arguments()
             cleanup.enter_context(host.machine(machine.exclusive))
-            self.qemu = qemu.Qemu(self._folder, arguments, machine.console)
-            cleanup.callback(self.qemu.kill)
-            self._channel = cleanup.enter_context(self.qemu.connect("shell"))
+            for _ in range(BOOT_ATTEMPTS):
+                self.qemu = qemu.Qemu(self._folder, arguments, machine.console)
+                cleanup.callback(self.qemu.kill)
+                self._channel = cleanup.enter_context(self.qemu.connect("shell"))
+                if not self._stalls_while_booting():
+                    break
+                host.say("the guest's kernel stalled while booting")
+                self.qemu.kill()
             self.alive = True
             self._read_until(b"lab-ready\n", BOOT_SECONDS, "booting")
             self._cleanup = cleanup.pop_all()
+
+    def _stalls_while_booting(self) -> bool:
+        """On a busy machine an emulated CPU can lose its timer. No module of ours is loaded yet."""
+        console = self._folder / "console"
+        for _ in range(BOOT_SECONDS):
+            if select.select([self._channel], [], [], 1)[0]:
+                break
+            if b"detected stall" in console.read_bytes():
+                return True
+        return False
 
     def _qemu_arguments(self) -> list[str | Path]:
         machine, folder = self.machine, self._folder
