@@ -76,6 +76,12 @@ def test_every_command_has_help(rig):
         assert f"Usage: nvmetctl {name}" in rig.run(f"{name} --help").stdout
 
 
+def test_no_summary_is_cut_short(rig):
+    for group in {name.rpartition(" ")[0] for name, _ in commands()}:
+        listing = rig.run(f"{group} --help").stdout.partition("Commands:")[2]
+        assert listing and "...\n" not in listing
+
+
 @pytest.mark.parametrize(
     ("words", "start", "expected"),
     [

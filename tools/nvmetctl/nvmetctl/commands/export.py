@@ -72,7 +72,12 @@ def _warn_of_plain_ports(config: Config, nqn: str) -> None:
 @click.option("--transport", type=common.TRANSPORT, default="tcp", help="[default: tcp]")
 @click.option("--address", type=common.IP_ADDRESS, help="Listen here. [default: 0.0.0.0]")
 @click.option(
-    "--port", "service", type=click.IntRange(1, 0xFFFF), default=4420, help="[default: 4420]"
+    "--port",
+    "service",
+    type=click.IntRange(1, 0xFFFF),
+    metavar="NUMBER",
+    default=4420,
+    show_default=True,
 )
 @click.option("--nqn", type=common.NQN, help="The subsystem. [default: named after the device]")
 @common.key_option("psk", values.tls_key, "Require TLS, with this key for the one --host.")
@@ -93,7 +98,7 @@ def export(
     as_json: bool,
     **settings: Any,
 ) -> None:
-    """Serve a disk or file over NVMe/TCP or RDMA, and print how to connect."""
+    """Serve a disk or file over NVMe, and print how to connect."""
     if bool(hosts) == any_host:
         raise click.UsageError("Say who may connect: give either --host NQN or --any-host.")
     if psk and (len(hosts) != 1 or transport != "tcp"):

@@ -113,7 +113,10 @@ def restore(file: Path | None, dry_run: bool, merge: bool, as_json: bool) -> Non
 @click.command()
 @output.json_option
 def retry(as_json: bool) -> None:
-    """Try again what apply could not serve. udev runs this for each new disk."""
+    """Try again what apply could not serve.
+
+    udev runs this for each new disk.
+    """
     with target.locked(load=False) as locked:
         wanted = locked.intended()
         target.warn_about(wanted, locked.live, check_use=True)
@@ -125,9 +128,10 @@ def retry(as_json: bool) -> None:
 @click.argument("file", type=FILE, required=False)
 @click.option("--force", is_flag=True, help="Drop entries of FILE that were never in effect.")
 def save(file: Path | None, force: bool) -> None:
-    """Write the configuration to FILE, and keep the previous one as FILE.bak.
+    """Write the configuration to FILE.
 
-    FILE is /etc/nvmet-fast/config.json unless given, which is applied at boot.
+    FILE is /etc/nvmet-fast/config.json unless given, which is applied at boot. Its previous
+    content is kept as FILE.bak.
     """
     if file == Path("-"):
         raise click.UsageError("A configuration can hold keys, so it is not printed; name a file.")
@@ -183,7 +187,7 @@ def clear(yes: bool, dry_run: bool, as_json: bool) -> None:
 def import_spdk(
     file: Path, destination: Path | None, mappings: tuple[str, ...], as_json: bool
 ) -> None:
-    """Convert the NVMe-oF and vhost parts of an SPDK JSON configuration, for apply.
+    """Convert SPDK's NVMe-oF and vhost configuration, for apply.
 
     The target is not touched. What has no equivalent is named, and if hosts would
     notice its loss the exit code is 3. The result is JSON with or without --json.

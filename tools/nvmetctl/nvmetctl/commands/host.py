@@ -25,7 +25,7 @@ _settings = common.options(
 
 @click.group()
 def host() -> None:
-    """Hosts: the initiators that subsystems can admit, and their keys."""
+    """Hosts: initiators that subsystems can admit, and their keys."""
 
 
 @host.command("list")

@@ -129,7 +129,7 @@ def enable(nqn: str, nsid: int, force: bool) -> None:
 @common.subsystem_argument
 @common.nsid_argument
 def disable(nqn: str, nsid: int) -> None:
-    """Stop serving a namespace and release its device, but keep its settings."""
+    """Stop serving and release the device, but keep the settings."""
     with target.edit() as config:
         _find(config, nqn, nsid).enable = False
 

@@ -121,7 +121,7 @@ def link(portid: int, nqns: tuple[str, ...]) -> None:
 @common.port_argument
 @_subsystems_argument
 def unlink(portid: int, nqns: tuple[str, ...]) -> None:
-    """Stop serving subsystems at a port, and disconnect their hosts there."""
+    """Stop serving subsystems at a port, and disconnect their hosts."""
     with target.edit() as config:
         linked = common.find_port(config, portid).subsystems
         for nqn in set(nqns):

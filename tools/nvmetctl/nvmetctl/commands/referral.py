@@ -27,7 +27,7 @@ def _update(found: Referral, settings: dict[str, Any]) -> Referral:
 
 @click.group()
 def referral() -> None:
-    """Referrals: other discovery services that a port points hosts to."""
+    """Referrals: discovery services that a port points hosts to."""
 
 
 @referral.command("list")

@@ -24,7 +24,7 @@ _pair = common.options(
     "--bits", type=click.Choice(["256", "384", "512"]), default="256", help="[default: 256]"
 )
 def keygen(file: Path, tls: bool, bits: str) -> None:
-    """Write a random key to a new FILE that only its owner can read."""
+    """Write a random key to a new FILE, with mode 0600."""
     if file == Path("-"):
         raise click.UsageError("Keys are not printed; name a file.")
     if tls and bits == "512":

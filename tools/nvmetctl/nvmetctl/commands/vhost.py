@@ -128,7 +128,7 @@ def add_endpoint(config: Config, kind: str, name: str | None, disk: Disk) -> str
 
 @click.group()
 def vhost() -> None:
-    """Disks for virtual machines: virtio-scsi targets and virtio-blk devices."""
+    """Disks for virtual machines, as virtio-scsi or virtio-blk."""
 
 
 vhost.add_command(serve)
@@ -268,7 +268,7 @@ def enable(name: str, lun: int | None, force: bool) -> None:
 @vhost.command()
 @_disk_arguments
 def disable(name: str, lun: int | None) -> None:
-    """Stop serving a disk and release its device, but keep its settings."""
+    """Stop serving and release the device, but keep the settings."""
     with target.edit() as config:
         _find(config, name, lun)[1].enable = False
 

@@ -118,7 +118,7 @@ def split(
 @click.command()
 @click.argument("only", metavar="[DEVICE]...", type=common.DEVICE, nargs=-1)
 def resize(only: tuple[str, ...]) -> None:
-    """Tell hosts and guests the sizes that these devices, or all, have now.
+    """Tell hosts and guests the size of these devices, or of all.
 
     udev runs this when a block device changes. Run it yourself after resizing a file.
     """

@@ -82,7 +82,7 @@ def _set(on: bool, next_boot: bool) -> None:
 @click.group(invoke_without_command=True)
 @click.pass_context
 def takeover(context: click.Context) -> None:
-    """Stand in for stock vhost-scsi, for VMMs that open only its device."""
+    """Stand in for stock vhost-scsi, for VMMs that know only that."""
     if context.invoked_subcommand is None:
         _ROLE.show()
 
