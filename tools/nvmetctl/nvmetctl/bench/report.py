@@ -27,7 +27,8 @@ th { vertical-align: bottom }
 """
 METHOD = (
     "Cores are the CPU time of the whole target machine, interrupts and polling included, less the "
-    "time that guests ran. Spread is how far a point's slowest run lies below its fastest."
+    "time that guests ran. Gain per core is IOPS per core over stock's on the same load, and "
+    "spread is how far a point's slowest run lies below its fastest."
 )
 
 
@@ -78,7 +79,7 @@ def _cells(result: Result, rows: Sequence[Result]) -> dict[str, str]:
         cells["Initiators' cores"] = f"{result.initiator_cores:.2f}"
     cells["Cores"] = f"{result.cores:.2f}"
     cells["IOPS per core"] = f"{result.iops_per_core:,.0f}" if result.iops_per_core else ""
-    cells["Per core, to stock's"] = _gain(result, rows)
+    cells["Gain per core"] = _gain(result, rows)
     return cells
 
 
