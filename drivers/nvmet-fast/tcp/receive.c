@@ -4,6 +4,7 @@
 #include <net/tcp.h>
 #include <net/tls_prot.h>
 
+#include "ack.h"
 #include "tcp.h"
 
 /* One turn at the socket takes this many bytes, with each command counting as a page more. */
@@ -260,14 +261,14 @@ static void read_socket(struct nvf_tcp_queue *tq)
 {
 	read_descriptor_t desc = { .arg.data = tq, .count = 1 };
 	struct sock *sk = tq->sock->sk;
-	int ret;
+	int ret = 0;
 
 	lock_sock(sk);
 	sock_rps_record_flow(sk);
 	if (NVF_TCP_TLS && unlikely(tq->queue.psk))
 		ret = read_tls(tq, &desc);
 	else
-		ret = tq->sock->ops->read_sock(sk, &desc, read_skb);
+		tq->rx.ack_owed |= nvf_tcp_read_without_ack(tq->sock, &desc, read_skb);
 	release_sock(sk);
 	blkfast_source_napi(&tq->queue.source, socket_napi_id(sk));
 	if (NVF_TCP_TLS && unlikely(tq->queue.psk)) {
@@ -309,6 +310,6 @@ void nvf_tcp_receive(struct nvf_queue *queue)
 	if (unlikely(READ_ONCE(sk->sk_err) || READ_ONCE(sk->sk_shutdown) & RCV_SHUTDOWN))
 		nvf_queue_hang_up(queue);
 	/* The wake may have been for room to send. */
-	if (tq->tx.waiting.first)
+	if (tq->tx.waiting.first || rx->ack_owed)
 		blkfast_source_respond(&queue->source);
 }

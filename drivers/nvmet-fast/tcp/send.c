@@ -7,6 +7,7 @@
 #include <linux/unaligned.h>
 #include <net/sock.h>
 
+#include "ack.h"
 #include "tcp.h"
 
 #define BATCHES_PER_TURN	4
@@ -80,9 +81,9 @@ static bool send_batch(struct nvf_tcp_queue *tq)
 	return ret == left;
 }
 
-void nvf_tcp_send(struct nvf_queue *queue)
+static void send_waiting(struct nvf_tcp_queue *tq)
 {
-	struct nvf_tcp_queue *tq = to_tcp_queue(queue);
+	struct nvf_queue *queue = &tq->queue;
 	struct nvf_tcp_tx *tx = &tq->tx;
 	size_t sent = 0;
 
@@ -103,6 +104,17 @@ void nvf_tcp_send(struct nvf_queue *queue)
 		sent += msg_data_left(&tx->msg);
 		if (!send_batch(tq))
 			return;
+	}
+}
+
+void nvf_tcp_send(struct nvf_queue *queue)
+{
+	struct nvf_tcp_queue *tq = to_tcp_queue(queue);
+
+	send_waiting(tq);
+	if (tq->rx.ack_owed) {
+		tq->rx.ack_owed = false;
+		nvf_tcp_settle_ack(tq->sock->sk);
 	}
 }
 

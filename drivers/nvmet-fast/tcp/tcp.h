@@ -35,6 +35,7 @@ struct nvf_tcp_rx {
 	size_t refilled;		/* by kTLS from the backlog, in this turn */
 	int (*backlog_rcv)(struct sock *sk, struct sk_buff *skb);
 	bool stalled;			/* the parser holds a command that lacks a slot or buffer */
+	bool ack_owed;			/* see ack.h */
 	bool icresp_due;
 	bool malformed;			/* a termination request is due */
 };
