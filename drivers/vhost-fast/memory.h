@@ -11,6 +11,7 @@
 
 #include <linux/errno.h>
 #include <linux/minmax.h>
+#include <linux/string.h>
 #include <linux/types.h>
 #include <linux/uaccess.h>
 
@@ -98,9 +99,41 @@ static inline void __user *vhf_recent_at(const struct vhf_view *view, u64 addr)
 	return view->recent.user + (addr - view->recent.start);
 }
 
+/*
+ * Descriptors, headers and replies are a few words each, so a call and a string instruction
+ * would cost more than the copy. Masking the address spares the barrier against speculation.
+ */
+static __always_inline int vhf_user_copy_words(struct vhf_view *view, void __user *user, void *buf,
+					       u32 len, bool write)
+{
+	if (can_do_masked_user_access())
+		user = masked_user_access_begin(user);
+	else if (!user_access_begin(user, len))
+		return vhf_missed(view, user, len, write);
+	if (write) {
+		unsafe_copy_to_user(user, buf, len, missed);
+	} else {
+#pragma GCC unroll 8
+		for (u32 at = 0; at < len; at += sizeof(long)) {
+			unsigned long word;
+
+			unsafe_get_user(word, (unsigned long __user *)(user + at), missed);
+			memcpy(buf + at, &word, sizeof(word));
+		}
+	}
+	user_access_end();
+	return 0;
+
+missed:
+	user_access_end();
+	return vhf_missed(view, user, len, write);
+}
+
 static __always_inline int vhf_user_copy(struct vhf_view *view, void __user *user, void *buf,
 					 u32 len, bool write)
 {
+	if (__builtin_constant_p(len) && (write || len % sizeof(long) == 0))
+		return vhf_user_copy_words(view, user, buf, len, write);
 	if (unlikely(write ? copy_to_user(user, buf, len) : copy_from_user(buf, user, len)))
 		return vhf_missed(view, user, len, write);
 	return 0;
@@ -116,17 +149,32 @@ static inline struct vhf_cursor vhf_span_at(const struct vhf_span *span, u32 off
 	return (struct vhf_cursor){ seg, offset };
 }
 
+/* Whether a part of a span is in one piece and in the recent region; and if so, where. */
+static __always_inline bool vhf_span_is_recent(const struct vhf_view *view,
+					       const struct vhf_span *span, u32 offset, u32 len,
+					       void __user **user)
+{
+	struct vhf_cursor at = { span->segs, 0 };
+	u64 addr;
+
+	if (!__builtin_constant_p(offset) || offset)
+		at = vhf_span_at(span, offset);
+	addr = at.seg->addr + at.skip;
+	if (unlikely(len > at.seg->len - at.skip || !vhf_is_recent(view, addr, len)))
+		return false;
+	*user = vhf_recent_at(view, addr);
+	return true;
+}
+
 /* Inline for headers, whose length is a constant and which are seldom in pieces. */
 static __always_inline int vhf_span_access(struct vhf_view *view, const struct vhf_span *span,
 					   u32 offset, void *buf, u32 len, bool write)
 {
-	if (likely(len && (u64)offset + len <= span->len)) {
-		struct vhf_cursor at = vhf_span_at(span, offset);
-		u64 addr = at.seg->addr + at.skip;
+	void __user *user;
 
-		if (likely(len <= at.seg->len - at.skip && vhf_is_recent(view, addr, len)))
-			return vhf_user_copy(view, vhf_recent_at(view, addr), buf, len, write);
-	}
+	if (likely(len && (u64)offset + len <= span->len &&
+		   vhf_span_is_recent(view, span, offset, len, &user)))
+		return vhf_user_copy(view, user, buf, len, write);
 	return vhf_span_copy(view, span, offset, buf, len, write);
 }
 

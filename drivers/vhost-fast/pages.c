@@ -58,7 +58,7 @@ static inline void append_pages(struct blkfast_request *req, struct page **pages
 static bool grab_range(struct vhf_cmd *cmd, unsigned long address, u32 len, unsigned int gup_flags)
 {
 	struct blkfast_request *req = &cmd->req;
-	struct page *pages[PAGE_BATCH];
+	struct page *pages[PAGE_BATCH] __uninitialized;
 
 	do {
 		u32 offset = offset_in_page(address), part;
@@ -81,6 +81,46 @@ static bool grab_range(struct vhf_cmd *cmd, unsigned long address, u32 len, unsi
 	return true;
 }
 
+/* As much of the next piece as is present, and has room. */
+static noinline void grab_piece(struct vhf_cmd *cmd, const struct vhf_span *span,
+				unsigned int gup_flags)
+{
+	struct vhf_cursor at = vhf_span_at(span, cmd->data_at);
+	u32 len = min_t(u64, cmd->left, BLKFAST_BUF_MAX);
+	struct blkfast_request *req = &cmd->req;
+
+	req->len = 0;
+	do {
+		u32 part = len - req->len;
+		void __user *user = vhf_cursor_next(&cmd->ring->view, &at, &part);
+
+		if (!user || !grab_range(cmd, (unsigned long)user, part, gup_flags))
+			break;
+	} while (req->len < len);
+}
+
+/* Most requests lie in one page, and need none of the above. False for any other. */
+static inline bool grab_page(struct vhf_cmd *cmd, const struct vhf_span *span,
+			     unsigned int gup_flags)
+{
+	struct blkfast_request *req = &cmd->req;
+	struct bio_vec *vec = req->vecs;
+	void __user *user;
+
+	if (cmd->left > PAGE_SIZE ||
+	    !vhf_span_is_recent(&cmd->ring->view, span, cmd->data_at, cmd->left, &user) ||
+	    offset_in_page(user) + cmd->left > PAGE_SIZE)
+		return false;
+	vec->bv_offset = offset_in_page(user);
+	vec->bv_len = cmd->left;
+	if (get_user_pages_fast_only((unsigned long)user & PAGE_MASK, 1, gup_flags,
+				     &vec->bv_page) != 1)
+		return false;
+	req->len = cmd->left;
+	req->nr_vecs = 1;
+	return true;
+}
+
 /*
  * Point the request at the guest's pages for the next piece of a read or write, and set
  * its length. Never sleeps. False if not even a block can go to the backend as it is.
@@ -90,20 +130,13 @@ bool vhf_pages_get(struct vhf_cmd *cmd)
 	const struct blkfast_volume *vol = cmd->disk->volume;
 	struct blkfast_request *req = &cmd->req;
 	bool read = req->op == BLKFAST_READ;
-	struct vhf_cursor at = vhf_span_at(read ? &cmd->chain.in : &cmd->chain.out, cmd->data_at);
-	u32 len = min_t(u64, cmd->left, BLKFAST_BUF_MAX);
+	const struct vhf_span *span = read ? &cmd->chain.in : &cmd->chain.out;
+	unsigned int gup_flags = read ? FOLL_WRITE : 0;
 
 	if (unlikely(vol->stable_pages))
 		return false;
-	req->len = 0;
-	do {
-		u32 part = len - req->len;
-		void __user *user = vhf_cursor_next(&cmd->ring->view, &at, &part);
-
-		if (!user || !grab_range(cmd, (unsigned long)user, part, read ? FOLL_WRITE : 0))
-			break;
-	} while (req->len < len);
-
+	if (!grab_page(cmd, span, gup_flags))
+		grab_piece(cmd, span, gup_flags);
 	if (likely(req->len && IS_ALIGNED(req->len, BIT(vol->block_shift)) &&
 		   blkfast_vecs_fit(vol, req->vecs, req->nr_vecs)))
 		return true;

@@ -190,7 +190,7 @@ static inline void retire(struct vhf_ring *ring, struct vhf_cmd *cmd)
 	}
 }
 
-/* A copy of constant length is spared the hardened usercopy checks, which cost far more. */
+/* A copy of constant length is a few stores. */
 static inline int write_reply(struct vhf_view *view, struct vhf_cmd *cmd)
 {
 	const struct vhf_span *in = &cmd->chain.in;

@@ -8,10 +8,24 @@
 
 #include "split.h"
 
+/* No region ends at 2^64, so no buffer starts here. */
+#define NOWHERE		U64_MAX
+
 /* The descriptors that a chain is in: the ring's, or an indirect table. */
 struct desc_table {
-	struct vhf_seg seg;	/* of an indirect table; otherwise empty */
+	struct vring_desc __user *user;
+	u64 addr;		/* of an indirect table */
 	u32 size;
+	bool indirect;
+	bool scattered;		/* it lies across regions, so @user is of no use */
+};
+
+/* The span that a walk is adding to. */
+struct gather {
+	struct vhf_seg *next;
+	struct vhf_seg *limit;
+	u64 end;		/* of its last segment */
+	u32 len;
 };
 
 /* The virtio types are byte-order agnostic for the sake of legacy guests. Ours are not. */
@@ -55,63 +69,69 @@ int vhf_split_refresh(struct vhf_split *split, struct vhf_view *view)
 }
 EXPORT_SYMBOL_FOR_TESTS(vhf_split_refresh);
 
-static inline int read_desc(const struct vhf_split *split, struct vhf_view *view,
-			    const struct desc_table *table, u32 index, struct wire_desc *desc)
+static noinline int read_scattered(struct vhf_view *view, u64 addr, struct wire_desc *desc)
 {
-	const struct vhf_span span = { &table->seg, table->seg.len };
+	const struct vhf_seg seg = { addr, sizeof(*desc) };
+	const struct vhf_span span = { &seg, seg.len };
 
+	return vhf_span_copy(view, &span, 0, desc, sizeof(*desc), false);
+}
+
+static __always_inline int read_desc(struct vhf_view *view, const struct desc_table *table,
+				     u32 index, struct wire_desc *desc)
+{
 	if (unlikely(index >= table->size))
 		return vhf_malformed(view, "a descriptor's index is out of range");
-	if (span.len)
-		return vhf_span_read(view, &span, index * sizeof(*desc), desc, sizeof(*desc));
-	return vhf_user_copy(view, &split->desc[index], desc, sizeof(*desc), false);
+	if (unlikely(table->scattered))
+		return read_scattered(view, table->addr + index * sizeof(*desc), desc);
+	return vhf_user_copy(view, &table->user[index], desc, sizeof(*desc), false);
 }
 
-static inline int check_range(struct vhf_view *view, u64 addr, u32 len)
-{
-	return likely(vhf_is_recent(view, addr, len)) ? 0 : vhf_check_range(view, addr, len);
-}
-
-static inline int enter_indirect(const struct vhf_split *split, struct vhf_view *view,
-				 const struct wire_desc *desc, struct desc_table *table)
+static __always_inline int enter_indirect(const struct vhf_split *split, struct vhf_view *view,
+					  const struct wire_desc *desc, struct desc_table *table)
 {
 	u32 len = le32_to_cpu(desc->len);
 
-	if (!split->indirect)
+	if (unlikely(!split->indirect))
 		return vhf_malformed(view, "indirect descriptors were not negotiated");
-	if (table->seg.len)
+	if (unlikely(table->indirect))
 		return vhf_malformed(view, "an indirect table is nested");
-	if (le16_to_cpu(desc->flags) & VRING_DESC_F_NEXT)
+	if (unlikely(le16_to_cpu(desc->flags) & VRING_DESC_F_NEXT))
 		return vhf_malformed(view, "an indirect descriptor has a successor");
-	if (!len || len % sizeof(*desc))
+	if (unlikely(!len || len % sizeof(*desc)))
 		return vhf_malformed(view, "an indirect table has a bad length");
-	table->seg = (struct vhf_seg){ le64_to_cpu(desc->addr), len };
+	table->indirect = true;
+	table->addr = le64_to_cpu(desc->addr);
 	table->size = len / sizeof(*desc);
-	return check_range(view, table->seg.addr, len);
+	if (unlikely(!vhf_is_recent(view, table->addr, len))) {
+		if (vhf_check_range(view, table->addr, len))
+			return -EINVAL;
+		table->scattered = !vhf_is_recent(view, table->addr, len);
+	}
+	table->user = vhf_recent_at(view, table->addr);
+	return 0;
 }
 
-static inline int add_segment(struct vhf_view *view, struct vhf_chain *chain,
-			      struct vhf_span *span, u64 addr, u32 len)
+static __always_inline int add_segment(struct vhf_view *view, struct gather *to,
+				       const struct wire_desc *desc)
 {
-	struct vhf_seg *next = &chain->segs[chain->nr_segs];
+	u64 addr = le64_to_cpu(desc->addr);
+	u32 len = le32_to_cpu(desc->len);
 
 	if (unlikely(!len))
 		return 0;
-	if (unlikely(len > U32_MAX - span->len))
+	if (unlikely(len > U32_MAX - to->len))
 		return vhf_malformed(view, "a request has 4 GiB or more");
-	if (check_range(view, addr, len))
+	to->len += len;
+	if (unlikely(!vhf_is_recent(view, addr, len)) && vhf_check_range(view, addr, len))
 		return -EINVAL;
-	if (span->len && next[-1].addr + next[-1].len == addr) {
-		next[-1].len += len;
-	} else {
-		if (unlikely(chain->nr_segs == chain->capacity))
-			return -ENOBUFS;
-		if (!span->len)
-			span->segs = next;
-		*next = (struct vhf_seg){ addr, len };
-		chain->nr_segs++;
-	}
-	span->len += len;
+	if (addr == to->end)
+		to->next[-1].len += len;
+	else if (likely(to->next != to->limit))
+		*to->next++ = (struct vhf_seg){ addr, len };
+	else
+		return -ENOBUFS;
+	to->end = addr + len;
 	return 0;
 }
 
@@ -125,41 +145,50 @@ static inline int add_segment(struct vhf_view *view, struct vhf_chain *chain,
  */
 int vhf_split_walk(const struct vhf_split *split, struct vhf_view *view, struct vhf_chain *chain)
 {
-	struct desc_table table = { .size = split->size };
-	u32 left = min_t(u32, table.size, VHF_MAX_DESCRIPTORS), count = 0, index;
+	struct gather to = { chain->segs, chain->segs + chain->capacity, NOWHERE };
+	struct desc_table table = { .user = split->desc, .size = split->size };
+	u32 most = min_t(u32, table.size, VHF_MAX_DESCRIPTORS), count = 0, index;
 	struct vhf_span *span = &chain->out;
 	struct wire_desc desc;
 	int ret;
 
 	if (get16(view, &split->avail->ring[split->next_avail & (split->size - 1)], &chain->head))
 		return -EFAULT;
-	chain->nr_segs = 0;
-	chain->out.len = 0;
+	chain->out.segs = to.next;
 	chain->in.len = 0;
-	for (index = chain->head; left--;) {
+	for (index = chain->head; count < most;) {
 		u16 flags;
 
-		ret = read_desc(split, view, &table, index, &desc);
-		if (ret)
+		ret = read_desc(view, &table, index, &desc);
+		if (unlikely(ret))
 			return ret;
 		flags = le16_to_cpu(desc.flags);
 		if (flags & VRING_DESC_F_INDIRECT) {
 			ret = enter_indirect(split, view, &desc, &table);
-			if (ret)
+			if (unlikely(ret))
 				return ret;
-			left = min(table.size, VHF_MAX_DESCRIPTORS - count);
+			most = min_t(u32, count + table.size, VHF_MAX_DESCRIPTORS);
 			index = 0;
 			continue;
 		}
-		if (flags & VRING_DESC_F_WRITE)
+		if (span == &chain->in) {
+			if (unlikely(!(flags & VRING_DESC_F_WRITE)))
+				return vhf_malformed(view,
+						     "a readable descriptor follows a writable one");
+		} else if (flags & VRING_DESC_F_WRITE) {
+			span->len = to.len;
 			span = &chain->in;
-		else if (unlikely(span == &chain->in))
-			return vhf_malformed(view, "a readable descriptor follows a writable one");
-		ret = add_segment(view, chain, span, le64_to_cpu(desc.addr), le32_to_cpu(desc.len));
-		if (ret)
+			span->segs = to.next;
+			to.end = NOWHERE;
+			to.len = 0;
+		}
+		ret = add_segment(view, &to, &desc);
+		if (unlikely(ret))
 			return ret;
 		count++;
 		if (!(flags & VRING_DESC_F_NEXT)) {
+			span->len = to.len;
+			chain->nr_segs = to.next - chain->segs;
 			chain->nr_descs = count;
 			return 0;
 		}
@@ -168,20 +197,6 @@ int vhf_split_walk(const struct vhf_split *split, struct vhf_view *view, struct 
 	return vhf_malformed(view, "a chain loops or is too long");
 }
 EXPORT_SYMBOL_FOR_TESTS(vhf_split_walk);
-
-/* Add a used element, which the guest sees after vhf_split_publish(). */
-int vhf_split_push(struct vhf_split *split, struct vhf_view *view, u16 head, u32 len)
-{
-	void __user *user = &split->used->ring[split->next_used & (split->size - 1)];
-	__le32 __user *element = user;
-
-	if (unlikely(put_user(cpu_to_le32(head), &element[0]) ||
-		     put_user(cpu_to_le32(len), &element[1])))
-		return vhf_missed(view, user, sizeof(struct vring_used_elem), true);
-	split->next_used++;
-	return 0;
-}
-EXPORT_SYMBOL_FOR_TESTS(vhf_split_push);
 
 /* Raise the used index, and find out whether the guest wants an interrupt for that. */
 int vhf_split_publish(struct vhf_split *split, struct vhf_view *view, bool *signal)

@@ -40,7 +40,6 @@ struct vhf_chain {
 
 int vhf_split_refresh(struct vhf_split *split, struct vhf_view *view);
 int vhf_split_walk(const struct vhf_split *split, struct vhf_view *view, struct vhf_chain *chain);
-int vhf_split_push(struct vhf_split *split, struct vhf_view *view, u16 head, u32 len);
 int vhf_split_publish(struct vhf_split *split, struct vhf_view *view, bool *signal);
 int vhf_split_set_kicks(const struct vhf_split *split, struct vhf_view *view, bool on);
 
@@ -54,6 +53,18 @@ static inline u16 vhf_split_waiting(const struct vhf_split *split)
 static inline void vhf_split_take(struct vhf_split *split)
 {
 	split->next_avail++;
+}
+
+/* Add a used element, which the guest sees after vhf_split_publish(). */
+static inline int vhf_split_push(struct vhf_split *split, struct vhf_view *view, u16 head, u32 len)
+{
+	void __user *user = &split->used->ring[split->next_used & (split->size - 1)];
+	__le64 element = cpu_to_le64((u64)len << 32 | head);
+
+	if (unlikely(vhf_user_copy(view, user, &element, sizeof(element), true)))
+		return -EFAULT;
+	split->next_used++;
+	return 0;
 }
 
 #endif
