@@ -21,9 +21,11 @@ struct vhf_cmd {
 	struct list_head node;		/* on the ring's active list */
 	struct vhf_cmd *next;		/* finished, or spare */
 	struct vhf_ring *ring;
-	struct vhf_disk *disk;		/* a reference that vhf_cmd_end() drops, or NULL */
+	struct vhf_disk *disk;		/* or NULL; held until vhf_cmd_end(), or a job */
 	u64 serial;
 	u64 started;
+	u32 own_bytes;			/* these two are in the ring's budget */
+	u32 data_bytes;
 	struct vhf_chain chain;
 
 	/* For ->done to fill in: what goes into the writable part, and where. */
@@ -54,6 +56,7 @@ bool vhf_cmd_grow_chain(struct vhf_cmd *cmd, u32 capacity, gfp_t gfp);
 void vhf_cmd_free(struct vhf_cmd *cmd);
 
 /* On the poller. */
+void vhf_cmd_account(struct vhf_cmd *cmd);
 void vhf_cmd_submit(struct vhf_cmd *cmd);
 void vhf_cmd_defer(struct vhf_cmd *cmd, struct workqueue_struct *wq,
 		   int (*job)(struct vhf_cmd *cmd));
@@ -79,6 +82,13 @@ static inline void vhf_cmd_prepare(struct vhf_cmd *cmd, enum blkfast_op op, u8 f
 	cmd->offset = offset;
 	cmd->left = len;
 	cmd->data_at = data_at;
+}
+
+static inline void vhf_cmd_advance(struct vhf_cmd *cmd, u64 len)
+{
+	cmd->offset += len;
+	cmd->left -= len;
+	cmd->data_at += len;
 }
 
 #endif

@@ -6,6 +6,7 @@
 #include <linux/random.h>
 #include <linux/slab.h>
 
+#include "budget.h"
 #include "endpoint.h"
 
 #define MAX_BLK_NAME		64
@@ -119,6 +120,26 @@ static ssize_t disk_revalidate_size_store(struct config_item *item, const char *
 }
 CONFIGFS_ATTR_WO(disk_, revalidate_size);
 
+static ssize_t disk_attached_show(struct config_item *item, char *page)
+{
+	return sprintf(page, "%d\n", vhf_endpoint_owner(to_config(item)->endpoint));
+}
+CONFIGFS_ATTR_RO(disk_, attached);
+
+/* A blk device has all of these. A LUN leaves the first to its endpoint's folder. */
+static struct configfs_attribute *disk_attrs[] = {
+	&disk_attr_attached,
+	&blkfast_attr_device_path,
+	&blkfast_attr_device_qos,
+	&blkfast_attr_device_block_size,
+	&blkfast_attr_buffered_io,
+	&disk_attr_serial,
+	&disk_attr_read_only,
+	&disk_attr_enable,
+	&disk_attr_revalidate_size,
+	NULL
+};
+
 static void disk_release(struct config_item *item)
 {
 	struct vhf_disk_config *config = to_config(item);
@@ -170,21 +191,9 @@ static int check_name(struct config_group *parent, const char *name, size_t max,
 			      max, punctuation);
 }
 
-static struct configfs_attribute *lun_attrs[] = {
-	&blkfast_attr_device_path,
-	&blkfast_attr_device_qos,
-	&blkfast_attr_device_block_size,
-	&blkfast_attr_buffered_io,
-	&disk_attr_serial,
-	&disk_attr_read_only,
-	&disk_attr_enable,
-	&disk_attr_revalidate_size,
-	NULL
-};
-
 static const struct config_item_type lun_type = {
 	.ct_item_ops	= &disk_item_ops,
-	.ct_attrs	= lun_attrs,
+	.ct_attrs	= &disk_attrs[1],
 	.ct_owner	= THIS_MODULE,
 };
 
@@ -295,28 +304,9 @@ static const struct config_item_type scsi_type = {
 	.ct_owner	= THIS_MODULE,
 };
 
-static ssize_t disk_attached_show(struct config_item *item, char *page)
-{
-	return sprintf(page, "%d\n", vhf_endpoint_owner(to_config(item)->endpoint));
-}
-CONFIGFS_ATTR_RO(disk_, attached);
-
-static struct configfs_attribute *blk_disk_attrs[] = {
-	&blkfast_attr_device_path,
-	&blkfast_attr_device_qos,
-	&blkfast_attr_device_block_size,
-	&blkfast_attr_buffered_io,
-	&disk_attr_serial,
-	&disk_attr_read_only,
-	&disk_attr_enable,
-	&disk_attr_revalidate_size,
-	&disk_attr_attached,
-	NULL
-};
-
 static const struct config_item_type blk_disk_type = {
 	.ct_item_ops	= &disk_item_ops,
-	.ct_attrs	= blk_disk_attrs,
+	.ct_attrs	= disk_attrs,
 	.ct_owner	= THIS_MODULE,
 };
 
@@ -361,7 +351,7 @@ static const struct config_item_type root_type = {
 };
 
 static struct configfs_subsystem tree;
-static struct config_group scsi_group, blk_group;
+static struct config_group scsi_group, blk_group, limits_group;
 
 int __init vhf_configfs_init(void)
 {
@@ -369,6 +359,7 @@ int __init vhf_configfs_init(void)
 	mutex_init(&tree.su_mutex);
 	add_folder(&tree.su_group, &scsi_group, vhf_scsi_type.name, &scsi_type);
 	add_folder(&tree.su_group, &blk_group, vhf_blk_type.name, &blk_type);
+	add_folder(&tree.su_group, &limits_group, "limits", &vhf_limits_type);
 	return configfs_register_subsystem(&tree);
 }
 

@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Opening and closing devices, and the ioctls about a device as a whole. */
+#include <linux/anon_inodes.h>
 #include <linux/compat.h>
 #include <linux/ctype.h>
+#include <linux/file.h>
 #include <linux/module.h>
 #include <linux/sched/mm.h>
 #include <linux/slab.h>
@@ -24,29 +26,6 @@ static void set_type(struct vhf_dev *dev, const struct vhf_type *type)
 	dev->offered = type->features;
 }
 
-static int dev_open(struct inode *inode, struct file *file)
-{
-	static atomic_t last_id;
-	struct vhf_dev *dev = kzalloc(sizeof(*dev), GFP_KERNEL_ACCOUNT);
-
-	if (!dev)
-		return -ENOMEM;
-	dev->table = kzalloc(sizeof(*dev->table), GFP_KERNEL_ACCOUNT);
-	if (!dev->table) {
-		kfree(dev);
-		return -ENOMEM;
-	}
-	dev->id = atomic_inc_return(&last_id);
-	set_type(dev, &vhf_scsi_type);
-	mutex_init(&dev->lock);
-	mutex_init(&dev->rings_lock);
-	init_rwsem(&dev->table_lock);
-	xa_init(&dev->vrings);
-	INIT_WORK(&dev->broken_work, report_broken);
-	file->private_data = dev;
-	return 0;
-}
-
 int vhf_dev_attach(struct vhf_dev *dev, struct vhf_endpoint *ep)
 {
 	int ret = vhf_endpoint_attach(ep, dev);
@@ -67,11 +46,10 @@ void vhf_dev_detach(struct vhf_dev *dev)
 }
 
 /* The owner may have exited. Our reference keeps its mappings until the rings have drained. */
-static int dev_release(struct inode *inode, struct file *file)
+static int anchor_release(struct inode *inode, struct file *file)
 {
 	struct vhf_dev *dev = file->private_data;
 
-	WRITE_ONCE(dev->closing, true);
 	scoped_guard(mutex, &dev->lock) {
 		vhf_dev_detach(dev);
 		vhf_vrings_free(dev);
@@ -86,6 +64,58 @@ static int dev_release(struct inode *inode, struct file *file)
 	kvfree(dev->table);
 	kfree(dev);
 	return 0;
+}
+
+static const struct file_operations anchor_fops = {
+	.owner		= THIS_MODULE,
+	.release	= anchor_release,
+};
+
+/*
+ * A task that exits releases its files one after another, and the drain may be waiting for a
+ * page fault that only the release of another can end, such as a userfaultfd's. The anchor's
+ * release comes after them all, and still before close() returns or the task is gone.
+ */
+static int dev_release(struct inode *inode, struct file *file)
+{
+	struct vhf_dev *dev = file->private_data;
+
+	WRITE_ONCE(dev->closing, true);
+	fput(dev->anchor);
+	return 0;
+}
+
+static int dev_open(struct inode *inode, struct file *file)
+{
+	static atomic_t last_id;
+	struct vhf_dev *dev = kzalloc(sizeof(*dev), GFP_KERNEL_ACCOUNT);
+	int ret = -ENOMEM;
+
+	if (!dev)
+		return ret;
+	dev->table = kzalloc(sizeof(*dev->table), GFP_KERNEL_ACCOUNT);
+	if (!dev->table)
+		goto free_dev;
+	dev->anchor = anon_inode_getfile("[vhost-fast]", &anchor_fops, dev, O_RDWR);
+	if (IS_ERR(dev->anchor)) {
+		ret = PTR_ERR(dev->anchor);
+		goto free_table;
+	}
+	dev->id = atomic_inc_return(&last_id);
+	set_type(dev, &vhf_scsi_type);
+	mutex_init(&dev->lock);
+	mutex_init(&dev->rings_lock);
+	init_rwsem(&dev->table_lock);
+	xa_init(&dev->vrings);
+	INIT_WORK(&dev->broken_work, report_broken);
+	file->private_data = dev;
+	return 0;
+
+free_table:
+	kfree(dev->table);
+free_dev:
+	kfree(dev);
+	return ret;
 }
 
 static int bind_endpoint(struct vhf_dev *dev, void __user *arg)
@@ -178,10 +208,10 @@ static int set_table(struct vhf_dev *dev, struct vhost_memory __user *arg)
 	if (!table)
 		return -ENOMEM;
 	table->nr = header.nregions;
-	ret = fill_table(table, arg->regions);
+	ret = fill_table(table, arg->regions) ?: down_write_killable(&dev->table_lock);
 	if (!ret) {
-		scoped_guard(rwsem_write, &dev->table_lock)
-			swap(dev->table, table);
+		swap(dev->table, table);
+		up_write(&dev->table_lock);
 		xa_for_each(&dev->vrings, index, vring)
 			if (vring->ring)
 				vhf_ring_sync(vring->ring);
@@ -190,12 +220,8 @@ static int set_table(struct vhf_dev *dev, struct vhost_memory __user *arg)
 	return ret;
 }
 
-static long dev_ioctl(struct file *file, unsigned int cmd, unsigned long address)
+static long do_ioctl(struct vhf_dev *dev, unsigned int cmd, void __user *arg)
 {
-	void __user *arg = (void __user *)address;
-	struct vhf_dev *dev = file->private_data;
-
-	guard(mutex)(&dev->lock);
 	switch (cmd) {
 	case VHOST_FAST_BIND:
 		return bind_endpoint(dev, arg);
@@ -218,6 +244,18 @@ static long dev_ioctl(struct file *file, unsigned int cmd, unsigned long address
 	default:
 		return dev->type->ioctl(dev, cmd, arg);
 	}
+}
+
+static long dev_ioctl(struct file *file, unsigned int cmd, unsigned long arg)
+{
+	struct vhf_dev *dev = file->private_data;
+	long ret;
+
+	if (mutex_lock_killable(&dev->lock))
+		return -EINTR;
+	ret = do_ioctl(dev, cmd, (void __user *)arg);
+	mutex_unlock(&dev->lock);
+	return ret;
 }
 
 const struct file_operations vhf_fops = {

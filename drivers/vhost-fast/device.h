@@ -48,6 +48,9 @@ struct vhf_dev {
 	const char *broken;		/* why, if so; set by any ring */
 	struct work_struct broken_work;
 	bool closing;
+	struct file *anchor;		/* its release ends the device */
+	atomic_long_t lent_bytes;	/* to its rings' budgets */
+	int limited;			/* the log has been told that they ran short */
 
 	/* Serializes ioctls, and is held while rings drain. So no request may need it. */
 	struct mutex lock;

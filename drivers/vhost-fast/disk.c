@@ -12,11 +12,19 @@
 /* What both kinds of device can express. */
 #define MAX_PHYSICAL_SHIFT	15
 
-/* Drop a reference to a disabled disk's memory. */
+static void disk_free(struct work_struct *work)
+{
+	struct vhf_disk *disk = container_of(work, struct vhf_disk, free_work);
+
+	destroy_workqueue(disk->wq);
+	kfree(disk);
+}
+
+/* Drop a reference to a disk's memory, if there is a disk. Never sleeps. */
 void vhf_disk_forget(struct vhf_disk *disk)
 {
 	if (disk && refcount_dec_and_test(&disk->memory))
-		kfree(disk);
+		queue_work(vhf_wq, &disk->free_work);
 }
 
 static void disk_close(struct work_struct *work)
@@ -24,7 +32,6 @@ static void disk_close(struct work_struct *work)
 	struct vhf_disk *disk = container_of(work, struct vhf_disk, close_work);
 
 	/* Killing the reference took a grace period, so no lookup still sees @disk. */
-	destroy_workqueue(disk->wq);
 	blkfast_volume_close(disk->volume);
 	percpu_ref_exit(&disk->ref);
 	/* Unloading waits for vhf_wq, so the rest is safe. */
@@ -102,6 +109,8 @@ int vhf_disk_enable(struct vhf_disk_config *config)
 		return -ENOMEM;
 	init_completion(&disk->closed);
 	INIT_WORK(&disk->close_work, disk_close);
+	INIT_WORK(&disk->free_work, disk_free);
+	refcount_set(&disk->memory, 1);
 	disk->wq = alloc_workqueue("vhost-fast-disk", WQ_UNBOUND, DISK_MAX_WORKERS);
 	if (!disk->wq)
 		goto free_disk;
@@ -149,7 +158,7 @@ void vhf_disk_disable(struct vhf_disk_config *config)
 	config->item.frozen = false;
 	vhf_disk_forget(config->last);
 	config->last = disk;
-	refcount_set(&disk->memory, 2);
+	refcount_inc(&disk->memory);
 	__module_get(THIS_MODULE);
 	blkfast_volume_retire(disk->volume);
 	percpu_ref_kill(&disk->ref);

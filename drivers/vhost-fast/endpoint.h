@@ -51,7 +51,7 @@ struct vhf_type {
 
 extern const struct vhf_type vhf_scsi_type, vhf_blk_type;
 
-/* An enabled LUN or blk device. Each request holds a reference while it executes. */
+/* An enabled LUN or blk device. Requests hold @ref while they may use the volume. */
 struct vhf_disk {
 	struct percpu_ref ref;
 	struct blkfast_volume *volume;
@@ -62,7 +62,8 @@ struct vhf_disk {
 
 	struct work_struct close_work;
 	struct completion closed;
-	refcount_t memory;		/* once it is disabled */
+	refcount_t memory;		/* keeps all but the volume */
+	struct work_struct free_work;
 };
 
 struct vhf_endpoint {

@@ -28,6 +28,7 @@ static noinline void grow_vecs(struct vhf_cmd *cmd)
 		kfree(cmd->req.vecs);
 	cmd->req.vecs = vecs;
 	cmd->vec_capacity = capacity;
+	vhf_cmd_account(cmd);
 }
 
 /*

@@ -7,10 +7,8 @@
 /* For one turn. The last chain may go over the second. */
 #define BUDGET_CHAINS		BLKFAST_MAX_EXPECTED
 #define BUDGET_DESCRIPTORS	1024
-/* These bound the memory that a guest can make us allocate. More requests wait in the ring. */
+/* These bound the time that a drain takes. More requests wait in the ring. */
 #define MAX_IN_FLIGHT		1024
-#define MAX_SEGS_IN_FLIGHT	131072
-/* And this, the time that a drain takes. */
 #define MAX_BYTES_IN_FLIGHT	SZ_512M
 #define MAX_KEPT_SEGS		512
 #define CHAIN_GROWTH		8
@@ -49,18 +47,56 @@ static inline int walk(struct vhf_ring *ring)
 		ring->spares = vhf_cmd_alloc(ring, gfp);
 		if (!ring->spares)
 			return -ENOMEM;
+		vhf_cmd_account(ring->spares);
 	}
 	cmd = ring->spares;
-	while ((ret = vhf_split_walk(&ring->split, &ring->view, &cmd->chain)) == -ENOBUFS)
+	while ((ret = vhf_split_walk(&ring->split, &ring->view, &cmd->chain)) == -ENOBUFS) {
 		if (!vhf_cmd_grow_chain(cmd, cmd->chain.capacity * CHAIN_GROWTH, gfp))
 			return -ENOMEM;
+		vhf_cmd_account(cmd);
+	}
 	return ret;
 }
 
-static inline bool is_full(const struct vhf_ring *ring)
+static void free_command(struct vhf_ring *ring, struct vhf_cmd *cmd)
 {
-	return ring->in_flight >= MAX_IN_FLIGHT || ring->segs_in_flight >= MAX_SEGS_IN_FLIGHT ||
-	       ring->bytes_in_flight >= MAX_BYTES_IN_FLIGHT;
+	ring->budget.held -= cmd->own_bytes;
+	vhf_cmd_free(cmd);
+}
+
+static noinline void report_limit(struct vhf_ring *ring)
+{
+	struct vhf_dev *dev = ring->dev;
+
+	if (!READ_ONCE(dev->limited) && !xchg(&dev->limited, 1))
+		pr_notice_ratelimited("%s/%s: requests of %s wait for vm_buffer_bytes\n",
+				      dev->type->name, ring->endpoint->name, dev->address);
+}
+
+/* An empty ring may take a command whatever the others hold, so none waits for another. */
+static inline bool is_full(struct vhf_ring *ring)
+{
+	if (unlikely(ring->in_flight && !vhf_budget_has_room(&ring->budget))) {
+		report_limit(ring);
+		return true;
+	}
+	return ring->in_flight >= MAX_IN_FLIGHT || ring->bytes_in_flight >= MAX_BYTES_IN_FLIGHT;
+}
+
+static inline void check_for_room(struct vhf_ring *ring)
+{
+	if (unlikely(ring->full) && !is_full(ring)) {
+		ring->full = false;
+		blkfast_source_wake(&ring->source);
+	}
+}
+
+/* What a piece may need, in pages or as a buffer. A job is allowed the largest. */
+static inline u32 data_bytes(const struct vhf_cmd *cmd, bool submitted)
+{
+	if (unlikely(!submitted || cmd->left > BLKFAST_BUF_MAX))
+		return BLKFAST_BUF_MAX;
+	return cmd->left <= PAGE_SIZE ? PAGE_SIZE : roundup_pow_of_two(cmd->left);
 }
 
 static inline void activate(struct vhf_ring *ring, struct vhf_cmd *cmd, u64 now)
@@ -70,7 +106,7 @@ static inline void activate(struct vhf_ring *ring, struct vhf_cmd *cmd, u64 now)
 	cmd->started = now;
 	list_add_tail(&cmd->node, &ring->active);
 	ring->in_flight++;
-	ring->segs_in_flight += cmd->chain.capacity;
+	ring->budget.held += cmd->data_bytes;
 	ring->bytes_in_flight += (u64)cmd->chain.in.len + cmd->chain.out.len;
 	if (unlikely(is_full(ring)))
 		ring->full = true;
@@ -110,6 +146,7 @@ static int take_chains(struct vhf_ring *ring)
 			break;
 		/* A worker may have the command by now, but does not touch what follows. */
 		ring->spares = next_spare;
+		cmd->data_bytes = data_bytes(cmd, ret == VHF_SUBMIT);
 		activate(ring, cmd, now);
 		if (ret == VHF_SUBMIT)
 			batch[count++] = cmd;
@@ -180,10 +217,10 @@ static inline void retire(struct vhf_ring *ring, struct vhf_cmd *cmd)
 {
 	list_del(&cmd->node);
 	ring->in_flight--;
-	ring->segs_in_flight -= cmd->chain.capacity;
+	ring->budget.held -= cmd->data_bytes;
 	ring->bytes_in_flight -= (u64)cmd->chain.in.len + cmd->chain.out.len;
 	if (unlikely(cmd->chain.capacity > MAX_KEPT_SEGS)) {
-		vhf_cmd_free(cmd);
+		free_command(ring, cmd);
 	} else {
 		cmd->next = ring->spares;
 		ring->spares = cmd;
@@ -256,10 +293,9 @@ static void ring_respond(struct blkfast_source *src)
 
 	oldest = list_first_entry_or_null(&ring->active, struct vhf_cmd, node);
 	WRITE_ONCE(ring->oldest, oldest ? oldest->started : 0);
-	if (unlikely(ring->full) && !is_full(ring)) {
-		ring->full = false;
-		blkfast_source_wake(src);
-	}
+	if (unlikely(vhf_budget_is_tight(&ring->budget)))
+		vhf_ring_trim(ring, true);
+	check_for_room(ring);
 	settle(ring);
 }
 
@@ -322,7 +358,7 @@ static bool ring_arm(struct blkfast_source *src)
 	return waiting;
 }
 
-/* Give back the peeked page, and with @all the spare commands. */
+/* Give back the peeked page and the unused budget, and with @all the spare commands. */
 void vhf_ring_trim(struct vhf_ring *ring, bool all)
 {
 	if (ring->peek_page)
@@ -332,8 +368,9 @@ void vhf_ring_trim(struct vhf_ring *ring, bool all)
 		struct vhf_cmd *cmd = ring->spares;
 
 		ring->spares = cmd->next;
-		vhf_cmd_free(cmd);
+		free_command(ring, cmd);
 	}
+	vhf_budget_repay(&ring->budget);
 }
 
 static void ring_timeout(struct blkfast_source *src)
@@ -343,6 +380,8 @@ static void ring_timeout(struct blkfast_source *src)
 	ring->timer_set = false;
 	vhf_ring_trim(ring, ring->taken == ring->taken_at_timeout);
 	ring->taken_at_timeout = ring->taken;
+	/* Another ring may have repaid, or the limit have been raised. */
+	check_for_room(ring);
 	if (ring->spares || ring->in_flight)
 		trim_later(ring);
 }
@@ -364,6 +403,7 @@ static void ring_describe(struct blkfast_source *src, struct blkfast_source_info
 	info->depth = ring->split.size;
 	/* Likewise. */
 	info->in_flight = data_race(ring->in_flight);
+	info->buffer_bytes = data_race(ring->budget.held); /* and this */
 	info->oldest = READ_ONCE(ring->oldest);
 }
 

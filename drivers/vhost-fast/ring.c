@@ -40,6 +40,7 @@ static void stall_ended(struct blkfast_msg *msg)
 	struct vhf_cmd *spare = ring->stall.spare;
 
 	if (spare) {
+		vhf_cmd_account(spare);
 		spare->next = ring->spares;
 		ring->spares = spare;
 	}
@@ -275,6 +276,7 @@ struct vhf_ring *vhf_ring_create(struct vhf_dev *dev, struct vhf_vring *vring, u
 		.published	= used_idx,
 	};
 	vhf_view_init(&ring->view, dev->table);
+	ring->budget.lent = &dev->lent_bytes;
 	INIT_LIST_HEAD(&ring->active);
 	INIT_LIST_HEAD(&ring->barriers);
 	ring->finished_tail = &ring->finished;
@@ -285,6 +287,7 @@ struct vhf_ring *vhf_ring_create(struct vhf_dev *dev, struct vhf_vring *vring, u
 	init_poll_funcptr(&ring->poll, join_kicks);
 	init_waitqueue_func_entry(&ring->kick_wait, kicked);
 
+	ring->source.quiet = ring->ops->quiet;
 	ret = blkfast_source_attach(&ring->source, &vhf_ring_source_ops, -1);
 	if (ret) {
 		kfree(ring);

@@ -5,6 +5,7 @@
 
 #include <linux/poll.h>
 
+#include "budget.h"
 #include "command.h"
 #include "device.h"
 
@@ -14,6 +15,7 @@
 /**
  * struct vhf_ring_ops - what the chains on a ring mean
  * @cmd_size: of the structure that starts with a &struct vhf_cmd
+ * @quiet: it seldom has any
  * @wanted: optional: whether to take a chain now. Wake the source when that becomes true.
  * @start: read a request. Return %VHF_SUBMIT; 0 after vhf_cmd_defer() or vhf_cmd_end(); or,
  *	having done nothing, an error from the ring's view.
@@ -23,6 +25,7 @@
  */
 struct vhf_ring_ops {
 	size_t cmd_size;
+	bool quiet;
 	bool (*wanted)(struct vhf_ring *ring);
 	int (*start)(struct vhf_cmd *cmd);
 	void (*done)(struct vhf_cmd *cmd, int error);
@@ -69,8 +72,8 @@ struct vhf_ring {
 	bool lost;			/* replies cannot be written, and are dropped */
 	bool timer_set;
 	u32 in_flight;
-	u32 segs_in_flight;		/* that their chains have room for */
 	u64 bytes_in_flight;
+	struct vhf_budget budget;
 	u64 taken;			/* the next command's serial */
 	u64 taken_at_timeout;
 	u64 oldest;
@@ -138,6 +141,15 @@ static inline void vhf_ring_leave(struct vhf_ring *ring)
 static inline bool vhf_ring_has(const struct vhf_ring *ring, unsigned int feature)
 {
 	return ring->features & BIT_ULL(feature);
+}
+
+/* Hand the command's request to its disk, which must be held. */
+static inline void vhf_cmd_send(struct vhf_cmd *cmd)
+{
+	cmd->req.volume = cmd->disk->volume;
+	blkfast_submit(&cmd->req);
+	if (unlikely(cmd->ring->draining))
+		blkfast_source_hurry(&cmd->ring->source);
 }
 
 #endif

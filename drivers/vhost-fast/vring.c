@@ -89,7 +89,8 @@ static void finish_stop(struct vhf_dev *dev, struct vhf_vring *vring)
 {
 	struct vhf_ring *ring = vring->ring;
 
-	wait_for_completion(&ring->drained);
+	/* Not a hung task: the owner's own page faults can make this as long as it likes. */
+	wait_for_completion_state(&ring->drained, TASK_IDLE);
 	scoped_guard(mutex, &dev->rings_lock)
 		vring->ring = NULL;
 	vring->base = ring->split.next_avail;

@@ -262,6 +262,10 @@ static u32 error_sense(const struct vhf_scsi_task *task, int error)
 	case -ENOSPC:
 	case -EDQUOT:
 		return VHF_SENSE_NO_SPACE;
+	case -ESHUTDOWN:
+		return VHF_SENSE_ABORTED;
+	case -ERANGE:
+		return VHF_SENSE_OUT_OF_RANGE;
 	case -EROFS:
 		return VHF_SENSE_READ_ONLY;
 	case -EIO:

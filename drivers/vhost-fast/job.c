@@ -1,0 +1,155 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Jobs: whatever the poller cannot do without waiting, as plain blocking code on a worker, in
+ * the owner's address space.
+ *
+ * The owner decides how long a page fault takes. So a job keeps only its disk's memory, and
+ * holds the disk itself for one backend request at a time.
+ */
+#include <linux/kthread.h>
+
+#include "ring.h"
+
+static void job_ended(struct blkfast_msg *msg)
+{
+	struct vhf_cmd *cmd = container_of(msg, struct vhf_cmd, msg);
+
+	if (cmd->malformed)
+		vhf_ring_break(cmd->ring, cmd->malformed);
+	vhf_disk_forget(cmd->disk);
+	cmd->disk = NULL;
+	vhf_cmd_end(cmd, cmd->error);
+}
+
+static void job_work(struct work_struct *work)
+{
+	struct vhf_cmd *cmd = container_of(work, struct vhf_cmd, work);
+	struct vhf_ring *ring = cmd->ring;
+
+	kthread_use_mm(ring->mm);
+	cmd->error = cmd->job(cmd);
+	kthread_unuse_mm(ring->mm);
+	cmd->msg.fn = job_ended;
+	blkfast_post(&ring->source, &cmd->msg);
+}
+
+/* Run @job on @wq, and end the command with its result. */
+void vhf_cmd_defer(struct vhf_cmd *cmd, struct workqueue_struct *wq,
+		   int (*job)(struct vhf_cmd *cmd))
+{
+	if (cmd->disk) {
+		refcount_inc(&cmd->disk->memory);
+		percpu_ref_put(&cmd->disk->ref);
+	}
+	cmd->job = job;
+	cmd->malformed = NULL;
+	INIT_WORK(&cmd->work, job_work);
+	queue_work(wq, &cmd->work);
+}
+
+static int job_copy(struct vhf_cmd *cmd, u32 offset, void *buf, u32 len, bool write)
+{
+	const struct vhf_span *span = write ? &cmd->chain.in : &cmd->chain.out;
+	struct vhf_dev *dev = cmd->ring->dev;
+	struct vhf_view view;
+	int ret;
+
+	/* Killable only so that it is no hung task, behind a writer behind a page fault. */
+	if (down_read_killable(&dev->table_lock))
+		return -EINTR;
+	vhf_view_init(&view, dev->table);
+	ret = vhf_span_copy(&view, span, offset, buf, len, write);
+	up_read(&dev->table_lock);
+	if (!ret)
+		return 0;
+	cmd->malformed = ret == -EFAULT ? "a buffer is not mapped in the owner" : view.why;
+	return -EFAULT;
+}
+
+/* From the readable part of the chain. */
+int vhf_job_read(struct vhf_cmd *cmd, u32 offset, void *to, u32 len)
+{
+	return job_copy(cmd, offset, to, len, false);
+}
+
+/* To the writable part. */
+int vhf_job_write(struct vhf_cmd *cmd, u32 offset, void *from, u32 len)
+{
+	return job_copy(cmd, offset, from, len, true);
+}
+
+static void job_io_done(struct blkfast_request *req, int error)
+{
+	struct vhf_cmd *cmd = container_of(req, struct vhf_cmd, req);
+
+	cmd->error = error;
+	complete(&cmd->io_done);
+}
+
+static void job_io_start(struct blkfast_msg *msg)
+{
+	vhf_cmd_send(container_of(msg, struct vhf_cmd, msg));
+}
+
+/*
+ * Have the poller submit one request, with the command's flags, and wait for it.
+ * -ESHUTDOWN if the disk has been disabled.
+ */
+int vhf_job_io(struct vhf_cmd *cmd, enum blkfast_op op, u64 offset, u64 len,
+	       struct blkfast_buf *buf)
+{
+	struct blkfast_request *req = &cmd->req;
+
+	if (!percpu_ref_tryget_live(&cmd->disk->ref))
+		return -ESHUTDOWN;
+	req->op = op;
+	req->offset = offset;
+	req->len = len;
+	req->buf = buf;
+	req->done = job_io_done;
+	init_completion(&cmd->io_done);
+	cmd->msg.fn = job_io_start;
+	blkfast_post(req->source, &cmd->msg);
+	/* Not a hung task: a QoS group can make this as long as it likes. */
+	wait_for_completion_state(&cmd->io_done, TASK_IDLE);
+	percpu_ref_put(&cmd->disk->ref);
+	return cmd->error;
+}
+
+static int copy_buffer(struct vhf_cmd *cmd, struct blkfast_buf *buf, size_t len, bool to_guest)
+{
+	int ret = 0;
+
+	for (size_t done = 0, part; !ret && done < len; done += part) {
+		void *at;
+
+		part = len - done;
+		at = blkfast_buf_at(buf, done, &part);
+		ret = job_copy(cmd, cmd->data_at + done, at, part, to_guest);
+	}
+	return ret;
+}
+
+/* Do what is left of a read or write through a buffer, which faults the guest's pages in. */
+int vhf_job_bounce(struct vhf_cmd *cmd)
+{
+	enum blkfast_op op = cmd->req.op;
+	struct blkfast_buf *buf;
+	int ret = 0;
+
+	buf = blkfast_buf_alloc(min_t(u64, cmd->left, BLKFAST_BUF_MAX), GFP_KERNEL);
+	if (!buf)
+		return -ENOMEM;
+	while (!ret && cmd->left) {
+		size_t len = min_t(u64, cmd->left, BLKFAST_BUF_MAX);
+
+		if (op == BLKFAST_WRITE)
+			ret = copy_buffer(cmd, buf, len, false);
+		ret = ret ?: vhf_job_io(cmd, op, cmd->offset, len, buf);
+		if (!ret && op == BLKFAST_READ)
+			ret = copy_buffer(cmd, buf, len, true);
+		vhf_cmd_advance(cmd, len);
+	}
+	blkfast_buf_free(buf);
+	return ret;
+}
