@@ -6,6 +6,7 @@ from selftests.target import make
 NODE = "/dev/vhost-fast"
 STOCK_NODE = "/dev/vhost-scsi"
 ROOT = "/sys/kernel/config/vhost-fast"
+LIMITS = f"{ROOT}/limits"
 LIO = "/sys/kernel/config/target"
 TYPES = ("scsi", "blk")
 # A name is its type's prefix and three digits, as the driver's fleet expects.

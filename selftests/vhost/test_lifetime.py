@@ -1,17 +1,20 @@
 # SPDX-License-Identifier: GPL-2.0
 """Devices start, pause, reset and die, and guest memory changes, with requests in flight."""
 
+import errno
 import mmap
 
 import pytest
 
 from selftests import backends
-from selftests.target import KIB, write
+from selftests.target import KIB, MIB, write
 from selftests.vhost import endpoints
-from selftests.vhost.vmm import EVENT_IDX, INDIRECT_DESC, PAGE, Buffer, DriverDied, Memory
+from selftests.vhost.vmm import EVENT_IDX, INDIRECT_DESC, PAGE, Buffer, DriverDied, Memory, pattern
 
 MADV_PAGEOUT = 21
 DELAY_MS = 10000
+ABORTED = (0x0B, 0, 0)
+JOB_AT_BACKEND = "grep -qs vhf_job_io /proc/[0-9]*/stack"
 
 
 def test_firmware_starts_some_small_queues_at_every_boot(guest, hypervisor, kind, rng):
@@ -149,6 +152,50 @@ def test_a_frozen_backend_delays_nobody_else(guest, hypervisor, kind):
     frozen.start()
     frozen.progress()
     frozen.finish_load()
+
+
+def test_a_ring_that_dropped_a_reply_is_not_resumed(guest, hypervisor):
+    """Its used index would name a request that has already run."""
+    vm = hypervisor.serve("blk", backends.linear(guest, backends.ram(guest)))
+    module = Buffer(1 << 36, PAGE)
+    vm.tell("plug", module.address, module.size, Memory.PRIVATE)
+    vm.call("table")
+    guest.run("dmsetup suspend --nolockfs linear")
+    header, data = vm.holding(vm.header(vm.OUT)), vm.holding(b"w" * 512)
+    vm.submit(0, [header, data], [Buffer(module.address, 1)])
+    vm.ping()
+    vm.tell("unplug", module.address)
+    vm.call("table")
+    guest.run("dmsetup resume linear")
+    assert vm.signalled_error(0)
+    vm.stop()
+    assert not vm.take(0, 0)
+    with pytest.raises(OSError) as refusal:
+        vm.start()
+    assert refusal.value.errno == errno.EIO
+    vm.reset()
+    assert vm.read(0, 512) == b"w" * 512
+
+
+def test_disabling_is_interruptible_and_cuts_a_job_short(guest, hypervisor, kind):
+    """A misaligned write is copied, a piece at a time. Only the first is at the backend."""
+    device, folder = backends.ram(guest), endpoints.folder(kind)
+    vm = hypervisor.serve(kind, backends.linear(guest, device))
+    source = vm.allocate(2 * MIB, 1)
+    vm.fill(source, 1)
+    guest.run("dmsetup suspend --nolockfs linear")
+    request = vm.start_write(0, [source])
+    vm.ping()
+    guest.wait_for(JOB_AT_BACKEND)
+    disabling = guest.start(f"exec tee {folder}/enable <<<0")
+    guest.wait_for(f"[ $(<{folder}/enable) = 0 ]")
+    assert disabling.running()
+    disabling.kill()
+    assert disabling.wait().status
+    guest.run(f"dmsetup resume linear\n{write(folder, enable=0)}")
+    reply = vm.finish(request)
+    assert not reply.ok and reply.code == (ABORTED if kind == "scsi" else None)
+    assert backends.holds(guest, device, pattern(MIB, 1) + bytes(MIB))
 
 
 def test_removing_a_disk_under_load_and_unloading(guest, hypervisor, kind):

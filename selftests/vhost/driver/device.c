@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <unistd.h>
 
 #include "device.h"
 #include "memory.h"
@@ -39,6 +40,16 @@ int device_open(struct device *device, const char *path)
 	return device->fd < 0 ? errno : 0;
 }
 
+int device_close(struct device *device)
+{
+	for (; device->nr_rings; device->nr_rings--)
+		ring_exit(&device->rings[device->nr_rings - 1]);
+	if (device->config_call)
+		close(device->config_call);
+	device->config_call = 0;
+	return close(device->fd) ? errno : 0;
+}
+
 static int attach_blk(struct device *device)
 {
 	device->config_call = new_eventfd();
@@ -58,6 +69,8 @@ int device_realize(struct device *device, const char *type, const char *name, un
 	if (device->nr_rings > MAX_RINGS)
 		errx(1, "too many queues");
 
+	for (unsigned int i = 0; i < device->nr_rings; i++)
+		ring_init(&device->rings[i]);
 	if (device_is_scsi(device))
 		error = control(device, VHOST_SET_OWNER, NULL);
 	else
@@ -66,7 +79,6 @@ int device_realize(struct device *device, const char *type, const char *name, un
 	for (unsigned int i = 0; i < device->nr_rings && !error; i++) {
 		struct ring *ring = &device->rings[i];
 
-		ring_init(ring);
 		error = set_file(device, VHOST_SET_VRING_CALL, i, ring->call) ?:
 			set_file(device, VHOST_SET_VRING_ERR, i, ring->error);
 	}

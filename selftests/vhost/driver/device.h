@@ -30,6 +30,7 @@ struct device {
 };
 
 int device_open(struct device *device, const char *path);
+int device_close(struct device *device);
 /* @type is "scsi" or "blk". */
 int device_realize(struct device *device, const char *type, const char *name, unsigned int queues);
 int device_send_table(struct device *device);

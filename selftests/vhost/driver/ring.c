@@ -2,6 +2,7 @@
 #include <err.h>
 #include <poll.h>
 #include <sys/eventfd.h>
+#include <unistd.h>
 
 #include "memory.h"
 #include "ring.h"
@@ -41,6 +42,13 @@ void ring_init(struct ring *ring)
 		.call = new_eventfd(),
 		.error = new_eventfd(),
 	};
+}
+
+void ring_exit(struct ring *ring)
+{
+	close(ring->kick);
+	close(ring->call);
+	close(ring->error);
 }
 
 void ring_set_up(struct ring *ring, unsigned int size)

@@ -17,6 +17,7 @@ struct ring {
 };
 
 void ring_init(struct ring *ring);
+void ring_exit(struct ring *ring);
 /* Move to new, empty memory, as after a reset. */
 void ring_set_up(struct ring *ring, unsigned int size);
 

@@ -8,16 +8,20 @@
 #define _GNU_SOURCE
 #include <err.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <grp.h>
 #include <inttypes.h>
+#include <linux/userfaultfd.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "driver.h"
@@ -34,6 +38,7 @@
 static struct device device;
 static struct load load;
 static pthread_t load_thread;
+static int faults;
 
 static void answer_all(const uint64_t *values, size_t size)
 {
@@ -114,7 +119,7 @@ static void do_stop(void)
 
 static void do_close(void)
 {
-	answer(close(device.fd) ? errno : 0);
+	answer(device_close(&device));
 }
 
 static void do_ioctl(void)
@@ -193,6 +198,32 @@ static void do_protect(void)
 	void *start = next_range(&size);
 
 	answer(mprotect(start, size, next_number()) ? errno : 0);
+}
+
+static void do_withhold(void)
+{
+	struct uffdio_register area = { .mode = UFFDIO_REGISTER_MODE_MISSING };
+	struct uffdio_api api = { .api = UFFD_API };
+	uint64_t size;
+
+	area.range.start = (uintptr_t)next_range(&size);
+	area.range.len = size;
+	faults = syscall(SYS_userfaultfd, O_NONBLOCK);
+	if (faults < 0 || ioctl(faults, UFFDIO_API, &api) || ioctl(faults, UFFDIO_REGISTER, &area))
+		err(1, "cannot use userfaultfd");
+	/* When a process ends, its highest descriptor is released first. Let that be the device. */
+	if (fcntl(device.fd, F_DUPFD, faults) < 0)
+		err(1, "cannot duplicate the device");
+}
+
+static void do_faulted(void)
+{
+	answer(poll(&(struct pollfd) { .fd = faults, .events = POLLIN }, 1, next_number()));
+}
+
+static void do_supply(void)
+{
+	close(faults);
 }
 
 static void do_ring(void)
@@ -296,6 +327,9 @@ static const struct {
 	{ "match", do_match },		/* ADDRESS SIZE SEED = bytes that match */
 	{ "advise", do_advise },	/* ADDRESS SIZE ADVICE = errno */
 	{ "protect", do_protect },	/* ADDRESS SIZE PROTECTION = errno */
+	{ "withhold", do_withhold },	/* ADDRESS SIZE: page faults there do not end */
+	{ "faulted", do_faulted },	/* MS = whether one waits */
+	{ "supply", do_supply },	/* they end after all, with zeroes */
 	{ "ring", do_ring },		/* RING SIZE = its three addresses */
 	{ "add", do_add },		/* RING HEAD */
 	{ "publish", do_publish },	/* RING */
