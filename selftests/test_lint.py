@@ -15,9 +15,11 @@ from selftests.lab import host, kernels, modules, root
 SHELL = re.compile(rb"\A#!.*\b(ba)?sh\b|^# shellcheck shell=", re.MULTILINE)
 SPARSE_FINDING = re.compile(r"^(\S+?):\d+:\d+: (warning|error): .*", re.MULTILINE)
 
-# These ask for macros and types that userspace lacks, or object to libc's own names.
+# These ask for macros and types that userspace lacks, or object to libc's own names or to the
+# fuzzers' stand-ins for kernel macros that jump.
 KERNEL_ONLY_ADVICE = (
-    "ARRAY_SIZE,BIT_MACRO,CAMELCASE,PREFER_DEFINED_ATTRIBUTE_MACRO,PREFER_KERNEL_TYPES"
+    "ARRAY_SIZE,BIT_MACRO,CAMELCASE,PREFER_DEFINED_ATTRIBUTE_MACRO,PREFER_KERNEL_TYPES,"
+    "MACRO_WITH_FLOW_CONTROL"
 )
 
 # One fault that only sparse sees, after the kinds of header that the modules use.

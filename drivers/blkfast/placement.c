@@ -107,7 +107,8 @@ void blkfast_placement_get_cpus(struct cpumask *cpus)
 
 static unsigned int load(const struct blkfast_poller *poller)
 {
-	return poller->nr_sources + blkfast_poller_load(poller) * BUSY_WEIGHT / BLKFAST_FULL_LOAD;
+	return poller->nr_sources - poller->nr_quiet +
+	       blkfast_poller_load(poller) * BUSY_WEIGHT / BLKFAST_FULL_LOAD;
 }
 
 static struct blkfast_poller *least_loaded(int node)

@@ -29,6 +29,7 @@ struct blkfast_poller {
 	struct blkfast_buf *reserve;
 	unsigned int cpu;
 	unsigned int nr_sources;
+	unsigned int nr_quiet;		/* of those */
 	bool retired;
 
 	struct llist_head inbox ____cacheline_aligned_in_smp;

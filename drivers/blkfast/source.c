@@ -142,6 +142,7 @@ int blkfast_source_attach(struct blkfast_source *src, const struct blkfast_sourc
 		blkfast_placement_put(src->poller);
 		return ret;
 	}
+	src->poller->nr_quiet += src->quiet;
 	return 0;
 }
 EXPORT_SYMBOL_GPL(blkfast_source_attach);
@@ -168,6 +169,7 @@ void blkfast_source_detach(struct blkfast_source *src)
 
 	guard(mutex)(&blkfast_placement_lock);
 	xa_erase(&blkfast_sources, src->id);
+	src->poller->nr_quiet -= src->quiet;
 	blkfast_placement_put(src->poller);
 }
 EXPORT_SYMBOL_GPL(blkfast_source_detach);

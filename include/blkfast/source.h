@@ -62,6 +62,7 @@ struct blkfast_source {
 	const struct blkfast_source_ops *ops;
 	struct blkfast_poller *poller;
 	bool stopping;			/* set once, by blkfast_source_stop() */
+	bool quiet;			/* set before attaching: it adds no load to a poller */
 	u32 id;
 
 	/* The poller's. */

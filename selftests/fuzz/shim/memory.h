@@ -82,4 +82,13 @@ unsigned long copy_to_user(void __user *to, const void *from, unsigned long len)
 #define put_user(x, user) \
 	(copy_to_user(user, &(typeof(*(user))) { x }, sizeof(*(user))) ? -EFAULT : 0)
 
+#define can_do_masked_user_access()	0
+#define masked_user_access_begin(...)	NULL
+#define user_access_begin		access_ok
+#define user_access_end()		((void)0)
+#define unsafe_get_user(x, user, label) \
+	do { if (get_user(x, user)) goto label; } while (0)
+#define unsafe_copy_to_user(to, from, len, label) \
+	do { if (copy_to_user(to, from, len)) goto label; } while (0)
+
 #endif
