@@ -128,6 +128,9 @@ static int volume_setup(struct blkfast_volume *vol, const struct blkfast_volume_
 	}
 	guard(mutex)(&blkfast_volumes_lock);
 	ret = xa_alloc_cyclic(&blkfast_volumes, &vol->id, vol, xa_limit_31b, &next_id, GFP_KERNEL);
+	/* A failure may leave an id behind, which the next volume gets. */
+	if (ret < 0)
+		vol->id = 0;
 	return min(ret, 0);
 }
 
