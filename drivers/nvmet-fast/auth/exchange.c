@@ -44,6 +44,23 @@ static void fail(struct nvf_auth *auth, const char *why)
 	nvf_dhchap_fail(&auth->chap, NVME_AUTH_DHCHAP_FAILURE_FAILED, why);
 }
 
+/* Without a failure message, after which Linux would give up. It retries after this status. */
+static u16 fail_for_now(struct nvf_auth *auth, const char *why)
+{
+	fail(auth, why);
+	auth->chap.step = NVF_DHCHAP_FAILED;
+	return NVME_SC_INTERNAL;
+}
+
+/* Only a missing algorithm lasts. The crypto API reports a lack of memory in several ways. */
+static u16 arithmetic_failed(struct nvf_auth *auth, int error, u8 failure)
+{
+	if (error != -ENOENT)
+		return fail_for_now(auth, "out of memory, or a bad Diffie-Hellman value");
+	nvf_dhchap_fail(&auth->chap, failure, "this kernel lacks the hash or the group");
+	return NVME_SC_SUCCESS;
+}
+
 static void offer_channel(struct nvf_dhchap *chap, const struct nvf_queue *queue)
 {
 	if (!COMPAT_NVME_CONCAT)
@@ -102,8 +119,8 @@ static int begin(struct nvf_queue *queue)
 	return 0;
 }
 
-/* Returns why the reply will not do, or NULL. */
-static const char *verify(struct nvf_auth *auth, const struct nvf_dhchap_reply *reply)
+/* Take the transaction a step further, or fail it. Returns an errno if it could do neither. */
+static int verify(struct nvf_auth *auth, const struct nvf_dhchap_reply *reply)
 {
 	const struct nvf_dhchap *chap = &auth->chap;
 	const struct nvf_proof theirs = {
@@ -115,20 +132,24 @@ static const char *verify(struct nvf_auth *auth, const struct nvf_dhchap_reply *
 		"Controller", auth->subsysnqn, auth->hostnqn,
 	};
 	u8 expected[NVF_DHCHAP_MAX_HASH];
-	const char *why = NULL;
+	bool right;
+	int ret;
 
-	if ((auth->dh && nvf_dh_finish(chap, auth->dh, reply->dh_value, auth->session_key)) ||
-	    nvf_dhchap_response(chap, auth->session_key, &theirs, expected))
-		why = "the host's response could not be checked: no memory, or no such hash";
-	else if (crypto_memneq(expected, reply->response, chap->hash_len))
-		why = "the host has the wrong key";
-	else if (chap->two_way && !auth->keys.ctrl.len)
-		why = "the host wants us to authenticate, and has no dhchap_ctrl_key here";
-	else if (chap->two_way &&
-		 nvf_dhchap_response(chap, auth->session_key, &ours, auth->response))
-		why = "our response could not be worked out: no memory, or no such hash";
+	ret = auth->dh ? nvf_dh_finish(chap, auth->dh, reply->dh_value, auth->session_key) : 0;
+	ret = ret ?: nvf_dhchap_response(chap, auth->session_key, &theirs, expected);
+	if (ret)
+		return ret;
+	right = !crypto_memneq(expected, reply->response, chap->hash_len);
 	memzero_explicit(expected, sizeof(expected));
-	return why;
+	if (!right)
+		fail(auth, "the host has the wrong key");
+	else if (chap->two_way && !auth->keys.ctrl.len)
+		fail(auth, "the host wants us to authenticate, and has no dhchap_ctrl_key here");
+	else if (chap->two_way)
+		ret = nvf_dhchap_response(chap, auth->session_key, &ours, auth->response);
+	if (!ret && !chap->why)
+		auth->chap.step = NVF_DHCHAP_GIVE_SUCCESS1;
+	return ret;
 }
 
 static u16 auth_send(struct nvf_req *req)
@@ -138,7 +159,7 @@ static u16 auth_send(struct nvf_req *req)
 	struct nvf_queue *queue = req->queue;
 	struct nvf_dhchap_reply reply;
 	struct nvf_auth *auth;
-	const char *why;
+	int ret;
 
 	if (queue->auth && queue->auth->chap.why)
 		return SEQUENCE_ERROR_RETRY;
@@ -150,11 +171,9 @@ static u16 auth_send(struct nvf_req *req)
 	nvf_dhchap_take(&auth->chap, message, len, &reply);
 	if (auth->chap.step != NVF_DHCHAP_VERIFY)
 		return NVME_SC_SUCCESS;
-	why = verify(auth, &reply);
-	if (why)
-		fail(auth, why);
-	else
-		auth->chap.step = NVF_DHCHAP_GIVE_SUCCESS1;
+	ret = verify(auth, &reply);
+	if (ret)
+		return arithmetic_failed(auth, ret, NVME_AUTH_DHCHAP_FAILURE_FAILED);
 	return NVME_SC_SUCCESS;
 }
 
@@ -171,11 +190,11 @@ static u16 auth_receive(struct nvf_req *req)
 	if (auth->chap.step == NVF_DHCHAP_GIVE_CHALLENGE && auth->chap.dh_len) {
 		dh_value = kmalloc(auth->chap.dh_len, GFP_KERNEL);
 		dh = dh_value ? nvf_dh_start(&auth->chap, dh_value) : ERR_PTR(-ENOMEM);
-		if (IS_ERR(dh))
-			nvf_dhchap_fail(&auth->chap, NVME_AUTH_DHCHAP_FAILURE_DHGROUP_UNUSABLE,
-					"no Diffie-Hellman value: no memory, or no such group");
-		else
+		if (!IS_ERR(dh))
 			auth->dh = dh;
+		else if (arithmetic_failed(auth, PTR_ERR(dh),
+					   NVME_AUTH_DHCHAP_FAILURE_DHGROUP_UNUSABLE))
+			return NVME_SC_INTERNAL;
 	}
 	blkfast_buf_zero(req->buf, req->len);
 	nvf_dhchap_give(&auth->chap, blkfast_buf_head(req->buf), dh_value ?: auth->response);
@@ -197,14 +216,6 @@ static struct nvf_host *current_host(const struct nvf_auth *auth)
 	return host;
 }
 
-/* It is too late for a failure message. Hosts retry after this status. */
-static u16 fail_late(struct nvf_auth *auth, const char *why)
-{
-	fail(auth, why);
-	auth->chap.step = NVF_DHCHAP_FAILED;
-	return NVME_SC_INTERNAL;
-}
-
 /* Give the host what it has authenticated for. */
 static u16 grant(struct nvf_queue *queue)
 {
@@ -215,16 +226,16 @@ static u16 grant(struct nvf_queue *queue)
 	guard(mutex)(&nvf_config_lock);
 	host = current_host(auth);
 	if (!host && (!queue->ctrl || auth->chap.channel))
-		return fail_late(auth, "the host's key was changed while it authenticated");
+		return fail_for_now(auth, "the host's key was changed while it authenticated");
 	if (auth->chap.channel) {
 		if (nvf_psk_generate(host, auth->subsysnqn, &auth->chap, auth->session_key))
-			return fail_late(auth, "the generated TLS key could not be stored");
+			return fail_for_now(auth, "the generated TLS key could not be stored");
 		if (queue->live && queue->psk)
 			nvf_psk_withdraw(host, queue->psk);
 	}
 	status = queue->ctrl ? NVME_SC_SUCCESS : nvf_connect_resume(queue);
 	if (status) {
-		fail_late(auth, "Connect was refused after authentication");
+		fail_for_now(auth, "Connect was refused after authentication");
 		return status;
 	}
 	if (!queue->qid)
