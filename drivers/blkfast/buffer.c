@@ -172,8 +172,32 @@ void blkfast_cache_init(struct blkfast_cache *cache)
 	memset(cache, 0, sizeof(*cache));
 	for (int order = 0; order < BLKFAST_BUF_ORDERS; order++)
 		blkfast_fifo_init(&cache->orders[order].held);
+	cache->max_cached_bytes = BLKFAST_CACHE_MAX_BYTES;
 }
 EXPORT_SYMBOL_GPL(blkfast_cache_init);
+
+static void charge(struct blkfast_budget *budget, s64 bytes)
+{
+	for (; budget; budget = budget->parent)
+		atomic64_add(bytes, &budget->used);
+}
+
+/* Whatever the size of the next buffer, so that small ones cannot keep a large one waiting. */
+static bool spent(const struct blkfast_budget *budget)
+{
+	for (; budget; budget = budget->parent)
+		if (atomic64_read(&budget->used) >= atomic64_read(budget->limit) * budget->shares)
+			return true;
+	return false;
+}
+
+/* Once. @budget must last until the cache is destroyed. */
+void blkfast_cache_set_budget(struct blkfast_cache *cache, struct blkfast_budget *budget)
+{
+	cache->budget = budget;
+	charge(budget, cache->cached_bytes + cache->lent_bytes);
+}
+EXPORT_SYMBOL_GPL(blkfast_cache_set_budget);
 
 static struct blkfast_buf *buf_alloc_with_headroom(gfp_t gfp)
 {
@@ -193,17 +217,74 @@ static struct blkfast_buf *to_buf(struct llist_node *node)
 	return container_of(node, struct blkfast_buf, node);
 }
 
-static noinline struct blkfast_buf *cache_grow(struct blkfast_cache *cache, unsigned int order)
+static noinline void cache_free(struct blkfast_cache *cache, struct blkfast_buf *buf)
 {
+	charge(cache->budget, -(s64)buf->footprint);
+	blkfast_buf_free(buf);
+}
+
+/* Returns the link at which the rest of the chain ends. */
+static struct llist_node **trim_chain(struct blkfast_cache *cache, struct llist_node **link)
+{
+	while (*link) {
+		struct blkfast_buf *buf = to_buf(*link);
+
+		if (buf->epoch == cache->epoch) {
+			link = &buf->node.next;
+			continue;
+		}
+		*link = buf->node.next;
+		cache->cached_bytes -= buf->footprint;
+		cache_free(cache, buf);
+	}
+	return link;
+}
+
+/* Free the buffers that were last used in another epoch. */
+static void cache_sweep(struct blkfast_cache *cache)
+{
+	for (int order = 0; order < BLKFAST_BUF_ORDERS; order++) {
+		struct blkfast_fifo *held = &cache->orders[order].held;
+
+		trim_chain(cache, &cache->orders[order].free);
+		held->end = trim_chain(cache, &held->first);
+	}
+}
+
+/* Free the unused buffers and, until the next trim, those that come back: others need the room. */
+static void cache_stop_keeping(struct blkfast_cache *cache)
+{
+	cache->max_cached_bytes = 0;
+	if (cache->cached_bytes) {
+		cache->epoch++;
+		cache_sweep(cache);
+	}
+}
+
+/* For what must go on when blkfast_cache_get() has failed: a new buffer, whatever the budget. */
+struct blkfast_buf *blkfast_cache_overdraw(struct blkfast_cache *cache, size_t len)
+{
+	unsigned int order = get_order(len);
 	struct blkfast_buf *buf = NULL;
 
 	if (cache->headroom && !order)
 		buf = buf_alloc_with_headroom(GFP_NOWAIT | __GFP_NOWARN);
 	if (!buf)
 		buf = blkfast_buf_alloc(PAGE_SIZE << order, GFP_NOWAIT | __GFP_NOWARN);
-	if (buf)
+	if (buf) {
 		cache->lent_bytes += buf->footprint;
+		charge(cache->budget, buf->footprint);
+	}
 	return buf;
+}
+EXPORT_SYMBOL_GPL(blkfast_cache_overdraw);
+
+static noinline struct blkfast_buf *cache_grow(struct blkfast_cache *cache, unsigned int order)
+{
+	if (spent(cache->budget))
+		cache_stop_keeping(cache);
+	cache->denied = spent(cache->budget);
+	return cache->denied ? NULL : blkfast_cache_overdraw(cache, PAGE_SIZE << order);
 }
 
 /* A buffer for 1 to BLKFAST_BUF_MAX bytes, or NULL. Never sleeps. */
@@ -231,8 +312,8 @@ EXPORT_SYMBOL_GPL(blkfast_cache_get);
 void blkfast_cache_put(struct blkfast_cache *cache, struct blkfast_buf *buf)
 {
 	cache->lent_bytes -= buf->footprint;
-	if (unlikely(cache->cached_bytes + buf->footprint > BLKFAST_CACHE_MAX_BYTES)) {
-		blkfast_buf_free(buf);
+	if (unlikely(cache->cached_bytes + buf->footprint > cache->max_cached_bytes)) {
+		cache_free(cache, buf);
 		return;
 	}
 	cache->cached_bytes += buf->footprint;
@@ -246,40 +327,21 @@ void blkfast_cache_put(struct blkfast_cache *cache, struct blkfast_buf *buf)
 }
 EXPORT_SYMBOL_GPL(blkfast_cache_put);
 
-/* Returns the link at which the rest of the chain ends. */
-static struct llist_node **trim_chain(struct blkfast_cache *cache, struct llist_node **link)
-{
-	while (*link) {
-		struct blkfast_buf *buf = to_buf(*link);
-
-		if (buf->epoch == cache->epoch) {
-			link = &buf->node.next;
-			continue;
-		}
-		*link = buf->node.next;
-		cache->cached_bytes -= buf->footprint;
-		blkfast_buf_free(buf);
-	}
-	return link;
-}
-
 /* Give back the buffers that have not been used since the previous call. */
 void blkfast_cache_trim(struct blkfast_cache *cache)
 {
-	for (int order = 0; order < BLKFAST_BUF_ORDERS; order++) {
-		struct blkfast_fifo *held = &cache->orders[order].held;
-
-		trim_chain(cache, &cache->orders[order].free);
-		held->end = trim_chain(cache, &held->first);
-	}
+	cache_sweep(cache);
 	cache->epoch++;
+	cache->denied = false;
+	cache->max_cached_bytes = BLKFAST_CACHE_MAX_BYTES;
+	if (spent(cache->budget))
+		cache_stop_keeping(cache);
 }
 EXPORT_SYMBOL_GPL(blkfast_cache_trim);
 
 void blkfast_cache_destroy(struct blkfast_cache *cache)
 {
-	cache->epoch++;
-	blkfast_cache_trim(cache);
+	cache_stop_keeping(cache);
 	WARN_ON(cache->lent_bytes || cache->cached_bytes);
 }
 EXPORT_SYMBOL_GPL(blkfast_cache_destroy);

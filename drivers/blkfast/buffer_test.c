@@ -139,6 +139,40 @@ static void a_cache_is_bounded(struct kunit *test)
 	KUNIT_EXPECT_EQ(test, cache->cached_bytes, BLKFAST_CACHE_MAX_BYTES);
 }
 
+static void caches_share_a_budget(struct kunit *test)
+{
+	atomic64_t limit = ATOMIC64_INIT(2 * PAGE_SIZE);
+	struct blkfast_budget all = { .limit = &limit, .shares = 2 };
+	struct blkfast_budget own = { .limit = &limit, .shares = 1, .parent = &all };
+	struct blkfast_cache *other = test->priv, cache;
+	struct blkfast_buf *early, *large, *extra;
+
+	blkfast_cache_init(&cache);
+	early = blkfast_cache_get(&cache, PAGE_SIZE);
+	KUNIT_ASSERT_NOT_NULL(test, early);
+	blkfast_cache_set_budget(&cache, &own);
+	large = blkfast_cache_get(&cache, 4 * PAGE_SIZE);
+	KUNIT_ASSERT_NOT_NULL(test, large);
+	KUNIT_EXPECT_NULL(test, blkfast_cache_get(&cache, PAGE_SIZE));
+	KUNIT_EXPECT_TRUE(test, cache.denied);
+	extra = blkfast_cache_overdraw(&cache, PAGE_SIZE);
+	KUNIT_ASSERT_NOT_NULL(test, extra);
+	KUNIT_EXPECT_EQ(test, atomic64_read(&all.used), 6 * PAGE_SIZE);
+
+	/* What comes back is not kept, and so goes to whoever asks next. */
+	blkfast_cache_set_budget(other, &all);
+	KUNIT_EXPECT_NULL(test, blkfast_cache_get(other, PAGE_SIZE));
+	blkfast_cache_put(&cache, large);
+	blkfast_cache_put(other, get(test, PAGE_SIZE));
+
+	blkfast_cache_put(&cache, extra);
+	blkfast_cache_trim(&cache);
+	blkfast_cache_put(&cache, early);
+	KUNIT_EXPECT_EQ(test, cache.cached_bytes, PAGE_SIZE);
+	blkfast_cache_destroy(&cache);
+	KUNIT_EXPECT_EQ(test, atomic64_read(&all.used), 0);
+}
+
 static void writes_cross_chunks(struct kunit *test)
 {
 	struct blkfast_buf *buf = get(test, BLKFAST_BUF_MAX);
@@ -324,6 +358,7 @@ static struct kunit_case buffer_cases[] = {
 	KUNIT_CASE(headroom_is_zeroed_counted_and_referenced_with_its_buffer),
 	KUNIT_CASE(only_idle_buffers_are_given_back),
 	KUNIT_CASE(a_cache_is_bounded),
+	KUNIT_CASE(caches_share_a_budget),
 	KUNIT_CASE(writes_cross_chunks),
 	KUNIT_CASE(sent_pages_never_change),
 	KUNIT_CASE(a_buffer_is_mapped_once_until_it_is_given_back),

@@ -15,6 +15,7 @@
 #include <nvmet-fast/transport.h>
 
 #define NVF_MAX_ANA_GROUP	128
+#define NVF_MAX_DISCOVERY_CTRLS	4096
 #define NVF_SERIAL_LEN		20
 #define NVF_MODEL_LEN		40
 #define NVF_FIRMWARE_LEN	8
@@ -24,6 +25,23 @@
 
 /* How long a queue has for Connect, and then for each step of authentication. */
 #define NVF_CONNECT_PATIENCE	(30 * HZ)
+
+/* The attributes in limits/. None is ever 0. */
+enum nvf_quota {
+	NVF_UNADMITTED_CONNECTIONS,
+	NVF_UNADMITTED_PER_ADDRESS,
+	NVF_HOST_CONTROLLERS,
+	NVF_HOST_QUEUES,
+	NVF_HOST_BUFFER_BYTES,
+	NVF_NR_QUOTAS
+};
+
+extern atomic64_t nvf_quotas[NVF_NR_QUOTAS];
+
+static inline u64 nvf_quota(enum nvf_quota quota)
+{
+	return atomic64_read(&nvf_quotas[quota]);
+}
 
 struct nvf_host {
 	struct config_group group;
@@ -161,7 +179,6 @@ struct nvf_port {
 	spinlock_t queues_lock;		/* covers the list */
 	struct list_head queues;
 	atomic_t nr_queues;		/* also those that have left the list to be freed */
-	atomic_t nr_unadmitted;
 
 	struct config_group subsystems_group;
 	struct config_group referrals_group;
@@ -208,6 +225,8 @@ void nvf_ns_put(struct nvf_ns *ns);
 void nvf_ns_revalidate(struct nvf_ns *ns);
 
 /* port.c */
+void nvf_port_event(const struct nvf_port *port, const char *peer, enum blkfast_event_type type,
+		    const char *subsysnqn, const char *hostnqn, const char *reason);
 struct nvf_link *nvf_port_find_link(const struct nvf_port *port, const struct nvf_subsys *subsys);
 int nvf_port_link(struct nvf_port *port, struct nvf_subsys *subsys);
 void nvf_port_unlink(struct nvf_port *port, struct nvf_subsys *subsys);

@@ -2,6 +2,7 @@
 /* Connect: who may have a queue. Runs on a worker. */
 #include <linux/slab.h>
 
+#include "account.h"
 #include "auth/auth.h"
 #include "command.h"
 #include "ctrl.h"
@@ -23,17 +24,10 @@ struct connect {
 	const char *why;
 };
 
-/* Report on a subsystem or, without @subsysnqn, on the queue's port. */
 void nvf_queue_event(struct nvf_queue *queue, enum blkfast_event_type type, const char *subsysnqn,
 		     const char *hostnqn, const char *reason)
 {
-	char object[sizeof("subsystems/") + NVMF_NQN_SIZE];
-
-	if (subsysnqn)
-		snprintf(object, sizeof(object), "subsystems/%s", subsysnqn);
-	else
-		snprintf(object, sizeof(object), "ports/%u", queue->port->endpoint.portid);
-	blkfast_peer_event(type, object, hostnqn, queue->peer, reason);
+	nvf_port_event(queue->port, queue->peer, type, subsysnqn, hostnqn, reason);
 }
 
 static u16 refuse(struct connect *c, u16 status, const char *why)
@@ -155,21 +149,56 @@ static u16 out_of_memory(struct connect *c)
 	return refuse(c, NVME_SC_CONNECT_CTRL_BUSY, "out of memory");
 }
 
-static u16 admit(struct connect *c, u16 cntlid)
+/* A host that has a key gets this far only by proving it. */
+static enum nvf_standing standing(const struct connect *c)
 {
-	struct nvf_queue *queue = c->queue;
+	if (c->queue->psk || (c->host && c->host->key.text[0]))
+		return NVF_PROVED;
+	return c->subsys->discovery || c->subsys->allow_any_host ? NVF_SELF_NAMED : NVF_LISTED;
+}
+
+static int alloc_slots(struct connect *c)
+{
+	return nvf_queue_alloc_slots(c->queue, le16_to_cpu(c->cmd->sqsize) + 1);
+}
+
+/* Past a limit the status is Busy, without DNR, so that a host which reconnects keeps trying. */
+static u16 create_ctrl(struct connect *c, u16 cntlid)
+{
+	struct nvf_account *account;
+
+	account = nvf_account_add_ctrl(c->data->hostnqn, c->queue->origin, standing(c),
+				       c->subsys->discovery, &c->why);
+	if (!account)
+		return NVME_SC_CONNECT_CTRL_BUSY;
+	if (!alloc_slots(c))
+		c->ctrl = nvf_ctrl_create(c->subsys, cntlid, c->queue, account, c->data,
+					  le32_to_cpu(c->cmd->kato));
+	if (c->ctrl)
+		return NVME_SC_SUCCESS;
+	nvf_account_remove_ctrl(account, c->subsys->discovery);
+	return out_of_memory(c);
+}
+
+static u16 join_ctrl(struct connect *c)
+{
 	u16 status;
 
-	if (nvf_queue_alloc_slots(queue, le16_to_cpu(c->cmd->sqsize) + 1)) {
-		status = out_of_memory(c);
-	} else if (c->qid) {
-		status = nvf_ctrl_add_queue(c->ctrl, queue, c->qid);
-		c->why = "the queue exists, or its controller is not ready";
-	} else {
-		c->ctrl = nvf_ctrl_create(c->subsys, cntlid, queue, c->data,
-					  le32_to_cpu(c->cmd->kato));
-		status = c->ctrl ? NVME_SC_SUCCESS : out_of_memory(c);
-	}
+	c->why = nvf_account_add_queue(c->ctrl->account);
+	if (c->why)
+		return NVME_SC_CONNECT_CTRL_BUSY;
+	c->why = "the queue exists, or its controller is not ready";
+	status = alloc_slots(c) ? out_of_memory(c) : nvf_ctrl_add_queue(c->ctrl, c->queue, c->qid);
+	if (status)
+		nvf_account_remove_queue(c->ctrl->account);
+	return status;
+}
+
+static u16 admit(struct connect *c, u16 cntlid)
+{
+	u16 status = c->qid ? join_ctrl(c) : create_ctrl(c, cntlid);
+	struct nvf_queue *queue = c->queue;
+
 	if (status) {
 		nvf_queue_free_slots(queue);
 		return status;

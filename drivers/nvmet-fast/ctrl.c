@@ -2,6 +2,7 @@
 /* A controller's life: its queues, its state and its keep-alive timer. */
 #include <linux/slab.h>
 
+#include "account.h"
 #include "ctrl.h"
 #include "fence.h"
 #include "mask.h"
@@ -45,9 +46,10 @@ void nvf_ctrl_release_id(struct nvf_subsys *subsys, u16 id)
 	xa_erase(&subsys->ctrls, id);
 }
 
-/* @id is reserved, and on success the controller's. NULL if out of memory. */
+/* On success the reserved @id and a count in @account are the controller's. NULL for no memory. */
 struct nvf_ctrl *nvf_ctrl_create(struct nvf_subsys *subsys, u16 id, struct nvf_queue *admin,
-				 const struct nvmf_connect_data *data, u32 kato_ms)
+				 struct nvf_account *account, const struct nvmf_connect_data *data,
+				 u32 kato_ms)
 {
 	struct nvf_ctrl *ctrl = kzalloc(sizeof(*ctrl), GFP_KERNEL);
 
@@ -61,6 +63,7 @@ struct nvf_ctrl *nvf_ctrl_create(struct nvf_subsys *subsys, u16 id, struct nvf_q
 	spin_lock_init(&ctrl->lock);
 	ctrl->subsys = subsys;
 	ctrl->port = admin->port;
+	ctrl->account = account;
 	ctrl->limits = admin->limits;
 	ctrl->cntlid = id;
 	ctrl->qid_max = subsys->qid_max;
@@ -93,11 +96,14 @@ u16 nvf_ctrl_add_queue(struct nvf_ctrl *ctrl, struct nvf_queue *queue, u16 qid)
 }
 
 /* One of its queues is being freed. */
-void nvf_ctrl_put(struct nvf_ctrl *ctrl)
+void nvf_ctrl_put(struct nvf_ctrl *ctrl, u16 qid)
 {
 	scoped_guard(mutex, &nvf_config_lock) {
+		if (qid)
+			nvf_account_remove_queue(ctrl->account);
 		if (--ctrl->nr_queues)
 			return;
+		nvf_account_remove_ctrl(ctrl->account, ctrl->subsys->discovery);
 		nvf_ctrl_release_id(ctrl->subsys, ctrl->cntlid);
 	}
 	nvf_subsys_put(ctrl->subsys);
@@ -192,6 +198,7 @@ void nvf_ctrl_configure(struct nvf_ctrl *ctrl, u32 cc)
 			ctrl_fail(ctrl);
 	} else if (was & NVME_CC_ENABLE && !(cc & NVME_CC_ENABLE)) {
 		ctrl_stop_io(ctrl);
+		ctrl->queues_granted = 0;
 		ctrl->aen_enabled = 0;
 		ctrl->aen_pending = 0;
 		ctrl->aen_masked = 0;

@@ -14,10 +14,13 @@
 
 #define NVF_ERROR_LOG_ENTRIES	16
 
+struct nvf_account;
+
 struct nvf_ctrl {
 	/* Fixed. */
 	struct nvf_subsys *subsys;
 	struct nvf_port *port;		/* pinned by our queues */
+	struct nvf_account *account;
 	struct nvf_limits limits;
 	u16 cntlid;
 	u16 qid_max;
@@ -39,6 +42,7 @@ struct nvf_ctrl {
 	/* Only the admin queue's poller uses these. */
 	u32 features[NVF_STORED_FEATURES];
 	u16 temperature_limits[2];
+	u16 queues_granted;		/* 0 until the host has asked, since the last reset */
 
 	spinlock_t lock;		/* covers the rest */
 	u32 cc;
@@ -59,10 +63,11 @@ struct nvf_ctrl {
 int nvf_ctrl_reserve_id(struct nvf_subsys *subsys);
 void nvf_ctrl_release_id(struct nvf_subsys *subsys, u16 id);
 struct nvf_ctrl *nvf_ctrl_create(struct nvf_subsys *subsys, u16 id, struct nvf_queue *admin,
-				 const struct nvmf_connect_data *data, u32 kato_ms);
+				 struct nvf_account *account, const struct nvmf_connect_data *data,
+				 u32 kato_ms);
 u16 nvf_ctrl_add_queue(struct nvf_ctrl *ctrl, struct nvf_queue *queue, u16 qid);
 void nvf_ctrl_lose_queue(struct nvf_queue *queue);
-void nvf_ctrl_put(struct nvf_ctrl *ctrl);
+void nvf_ctrl_put(struct nvf_ctrl *ctrl, u16 qid);
 void nvf_subsys_end_ctrls(struct nvf_subsys *subsys, struct nvf_port *port, const char *reason);
 void nvf_ctrl_configure(struct nvf_ctrl *ctrl, u32 cc);
 void nvf_ctrl_set_kato(struct nvf_ctrl *ctrl, u32 kato_ms);

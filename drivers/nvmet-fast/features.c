@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Get and Set Features, on the admin queue's poller. Nothing is saved across controllers. */
+#include "account.h"
 #include "aen.h"
 #include "command.h"
 #include "ctrl.h"
@@ -34,10 +35,14 @@ u64 nvf_features_length(const struct nvf_req *req)
 	return 0;
 }
 
-/* However many the host asks for, it is offered all that there are. */
-static u32 queue_counts(const struct nvf_ctrl *ctrl)
+/* However many the host wants, it is offered all that it may have. Only a reset changes that. */
+static u32 queue_counts(const struct nvf_queue *admin, unsigned int wanted)
 {
-	return (ctrl->qid_max - 1) << 16 | (ctrl->qid_max - 1);
+	struct nvf_ctrl *ctrl = admin->ctrl;
+
+	if (!ctrl->queues_granted)
+		ctrl->queues_granted = nvf_account_grant_queues(admin, wanted);
+	return (ctrl->queues_granted - 1) << 16 | (ctrl->queues_granted - 1);
 }
 
 static u16 get_feature(struct nvf_req *req, u32 argument, u32 *value)
@@ -60,7 +65,7 @@ static u16 get_feature(struct nvf_req *req, u32 argument, u32 *value)
 		*value = WRITE_CACHE_ENABLED;
 		break;
 	case NVME_FEAT_NUM_QUEUES:
-		*value = queue_counts(ctrl);
+		*value = queue_counts(req->queue, 0);
 		break;
 	case NVME_FEAT_ASYNC_EVENT:
 		*value = ctrl->aen_enabled;
@@ -108,7 +113,7 @@ static u16 set_feature(struct nvf_req *req, u32 argument, u32 *value)
 	case NVME_FEAT_NUM_QUEUES:
 		if (lower_16_bits(argument) == U16_MAX || upper_16_bits(argument) == U16_MAX)
 			return NVF_INVALID_FIELD;
-		*value = queue_counts(ctrl);
+		*value = queue_counts(req->queue, lower_16_bits(argument) + 1);
 		return NVME_SC_SUCCESS;
 	case NVME_FEAT_ASYNC_EVENT:
 		if (argument & ~(nvf_aen_supported(ctrl) | SMART_EVENTS))

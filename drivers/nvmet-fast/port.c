@@ -50,15 +50,18 @@ const struct nvf_limits *nvf_port_limits(const struct nvf_port *port)
 }
 EXPORT_SYMBOL_GPL(nvf_port_limits);
 
-/* Report a connection that was turned away before it became a queue. */
-void nvf_port_refuse(struct nvf_port *port, const char *peer, const char *reason)
+/* Report on a subsystem or, without @subsysnqn, on the port. */
+void nvf_port_event(const struct nvf_port *port, const char *peer, enum blkfast_event_type type,
+		    const char *subsysnqn, const char *hostnqn, const char *reason)
 {
-	char object[sizeof("ports/65535")];
+	char object[sizeof("subsystems/") + NVMF_NQN_SIZE];
 
-	snprintf(object, sizeof(object), "ports/%u", port->endpoint.portid);
-	blkfast_peer_event(BLKFAST_EVENT_REFUSAL, object, NULL, peer, reason);
+	if (subsysnqn)
+		snprintf(object, sizeof(object), "subsystems/%s", subsysnqn);
+	else
+		snprintf(object, sizeof(object), "ports/%u", port->endpoint.portid);
+	blkfast_peer_event(type, object, hostnqn, peer, reason);
 }
-EXPORT_SYMBOL_GPL(nvf_port_refuse);
 
 static int port_listen(struct nvf_port *port)
 {

@@ -9,14 +9,17 @@
  */
 #include <linux/slab.h>
 
+#include "account.h"
 #include "aen.h"
 #include "auth/auth.h"
 #include "command.h"
 #include "ctrl.h"
 #include "fence.h"
+#include "lobby.h"
 
 #define DISMISSAL_GRACE		HZ
-#define MAX_UNADMITTED		4096	/* for each port */
+/* A host needs ten. A stranger could have the answers to many more pile up in its socket. */
+#define MAX_EARLY_COMMANDS	1024
 #define RETRY_DELAY		msecs_to_jiffies(10)
 #define TICK			HZ
 
@@ -74,6 +77,8 @@ static void queue_tick(struct nvf_queue *queue)
 {
 	struct nvf_req *borrower = queue->reserve_user;
 
+	if (queue->cache.denied)
+		nvf_account_report_buffers(queue);
 	blkfast_cache_trim(&queue->cache);
 	/* A borrower with a namespace is waiting for the disk, not for the host. */
 	if (borrower && !borrower->ns && time_after(jiffies, queue->reserve_deadline))
@@ -91,6 +96,7 @@ static void queue_timeout(struct blkfast_source *src)
 		blkfast_source_timer(src, queue->next_tick);
 	else if (queue->ticking)
 		queue_tick(queue);
+	nvf_resv_look_again(queue);
 
 	if (queue->live && !queue->dismissal) {
 		if (!queue->qid)
@@ -155,6 +161,9 @@ EXPORT_SYMBOL_GPL(nvf_queue_unhold);
 
 static void queue_close(struct nvf_queue *queue)
 {
+	const char *eviction = nvf_lobby_give_up(queue);
+
+	queue->reason = queue->reason ?: eviction;
 	WRITE_ONCE(queue->closed, true);
 	/* This raises the fences, which must be up before the host can notice. */
 	if (queue->live)
@@ -198,8 +207,12 @@ static void queue_receive(struct blkfast_source *src)
 		queue_close(queue);
 		return;
 	}
-	if (likely(queue->live) && queue->received.first)
-		nvf_ctrl_note_activity(queue->ctrl);
+	if (queue->received.first) {
+		if (likely(queue->live))
+			nvf_ctrl_note_activity(queue->ctrl);
+		else if (++queue->early_commands > MAX_EARLY_COMMANDS)
+			nvf_queue_stop(queue, "it sent too many commands without being admitted");
+	}
 
 	ready = blkfast_fifo_take(&queue->parked, blkfast_fifo_take(&queue->received, NULL));
 	while (ready) {
@@ -256,7 +269,7 @@ static void queue_describe(struct blkfast_source *src, struct blkfast_source_inf
 	info->queue = queue->qid;
 	info->depth = queue->depth;
 	info->authenticated = READ_ONCE(queue->authenticated);
-	info->buffer_bytes += blkfast_buf_size(queue->spare);
+	info->buffer_bytes += queue->spare ? blkfast_buf_size(queue->spare) : 0;
 	for (unsigned int tag = 0; tag < queue->depth; tag++) {
 		u64 started = READ_ONCE(__nvf_queue_req(queue, tag)->started);
 
@@ -287,12 +300,17 @@ static void slot_init(struct nvf_queue *queue, unsigned int tag)
 /* For Connect's worker: everything that an admitted queue always has. */
 int nvf_queue_alloc_slots(struct nvf_queue *queue, u16 depth)
 {
+	u32 in_capsule = max_t(u32, queue->limits.inline_size, NVF_MIN_IN_CAPSULE);
+
 	queue->slots = kvcalloc(depth - 1, queue->transport->req_size, GFP_KERNEL);
-	queue->spare = blkfast_buf_alloc(max_t(u32, queue->limits.inline_size, NVF_MIN_IN_CAPSULE),
-					 GFP_KERNEL);
 	queue->pages_held = kcalloc(NVF_MAX_NSID + 1, sizeof(*queue->pages_held), GFP_KERNEL);
-	if (!queue->slots || !queue->spare || !queue->pages_held)
+	if (!queue->slots || !queue->pages_held)
 		return -ENOMEM;
+	if (queue->transport->streams) {
+		queue->spare = blkfast_buf_alloc(in_capsule, GFP_KERNEL);
+		if (!queue->spare)
+			return -ENOMEM;
+	}
 	return queue->transport->equip ? queue->transport->equip(queue) : 0;
 }
 
@@ -315,7 +333,8 @@ void nvf_queue_admit(struct nvf_queue *queue)
 		slot_init(queue, tag);
 	/* Pairs with queue_describe(). */
 	smp_store_release(&queue->live, true);
-	atomic_dec(&queue->port->nr_unadmitted);
+	nvf_lobby_leave(queue);
+	blkfast_cache_set_budget(&queue->cache, &queue->ctrl->account->buffers);
 	if (queue->closed)
 		nvf_ctrl_lose_queue(queue);
 	else if (!queue->qid)
@@ -348,13 +367,13 @@ static void queue_free(struct work_struct *work)
 
 	nvf_auth_free(queue);
 	queue_report_end(queue);
-	if (queue->ctrl)
-		nvf_ctrl_put(queue->ctrl);
-	else
-		atomic_dec(&port->nr_unadmitted);
 	blkfast_cache_destroy(&queue->cache);
 	nvf_queue_free_slots(queue);
 	kfree(queue->first_slot);
+	if (queue->ctrl)
+		nvf_ctrl_put(queue->ctrl, queue->qid);
+	else
+		nvf_lobby_leave(queue);
 	transport->free(queue);
 
 	/* Unloading the core waits for nvf_wq, so the rest is safe. */
@@ -369,6 +388,7 @@ static void queue_open(struct blkfast_msg *msg)
 	struct nvf_queue *queue = container_of(msg, struct nvf_queue, open_msg);
 
 	queue->transport->open(queue);
+	nvf_lobby_wait(queue);
 	queue->connect_deadline = jiffies + NVF_CONNECT_PATIENCE;
 	blkfast_source_timer(&queue->source, queue->connect_deadline);
 	blkfast_source_wake(&queue->source);
@@ -379,28 +399,28 @@ static void queue_open(struct blkfast_msg *msg)
  * @queue: zeroed but for its addresses. On success it is no longer the caller's to touch.
  * @port: the port whose listener accepted it
  * @cpu_hint: the CPU on which its packets arrive, or -1
+ * @why: on failure, the reason, for the caller to report
  *
  * Return: 0 or a negative errno.
  */
-int nvf_queue_start(struct nvf_queue *queue, struct nvf_port *port, int cpu_hint)
+int nvf_queue_start(struct nvf_queue *queue, struct nvf_port *port, int cpu_hint, const char **why)
 {
-	int ret = -EBUSY;
+	int ret = nvf_lobby_arrive(queue);
 
+	*why = ret == -EBUSY ? "connections come faster than they can be closed" : "out of memory";
+	if (ret)
+		return ret;
 	queue->port = port;
 	queue->transport = port->transport;
 	queue->limits = port->limits;
-	if (atomic_inc_return(&port->nr_unadmitted) > MAX_UNADMITTED) {
-		nvf_queue_event(queue, BLKFAST_EVENT_REFUSAL, NULL, NULL,
-				"too many connections are waiting to be admitted");
-		goto uncount;
-	}
 	ret = -ENOMEM;
 	queue->first_slot = kzalloc(queue->transport->req_size, GFP_KERNEL);
 	if (!queue->first_slot)
-		goto uncount;
+		goto leave;
 	blkfast_fifo_init(&queue->received);
 	blkfast_fifo_init(&queue->parked);
 	INIT_LIST_HEAD(&queue->event_requests);
+	INIT_LIST_HEAD(&queue->preemptions);
 	INIT_WORK(&queue->free_work, queue_free);
 	blkfast_cache_init(&queue->cache);
 	slot_init(queue, 0);
@@ -420,8 +440,8 @@ int nvf_queue_start(struct nvf_queue *queue, struct nvf_port *port, int cpu_hint
 
 free_slot:
 	kfree(queue->first_slot);
-uncount:
-	atomic_dec(&port->nr_unadmitted);
+leave:
+	nvf_lobby_leave(queue);
 	return ret;
 }
 EXPORT_SYMBOL_GPL(nvf_queue_start);

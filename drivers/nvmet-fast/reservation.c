@@ -389,6 +389,7 @@ u16 nvf_resv_report(struct nvf_req *req)
 	if (status)
 		return status;
 
+	blkfast_buf_zero(req->buf, req->len);
 	header.gen = cpu_to_le32(resv->generation);
 	header.rtype = resv->type;
 	put_unaligned_le16(list_count_nodes(&resv->registrants), header.regctl);

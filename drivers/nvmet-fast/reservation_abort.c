@@ -22,13 +22,6 @@ struct visit {
 	struct nvf_ns *ns;		/* with a reference, and a count in ->nr_awaited */
 };
 
-/* A work item that comes back, since a frozen backend must not tie up the core's workers. */
-struct acquisition {
-	struct delayed_work work;
-	struct nvf_req *req;
-	bool decided;
-};
-
 static void mark_commands(struct nvf_queue *queue, struct nvf_ns *ns)
 {
 	bool awaited = false;
@@ -93,7 +86,8 @@ void nvf_resv_abort_commands(struct nvf_ctrl *victim, struct nvf_ns *ns)
 
 static bool must_wait(const struct nvf_req *req)
 {
-	if (req->status || nvf_resv_action(req) != NVF_PREEMPT_AND_ABORT)
+	if (req->status || req->cmd.common.opcode != nvme_cmd_resv_acquire ||
+	    nvf_resv_action(req) != NVF_PREEMPT_AND_ABORT)
 		return false;
 	/* Nobody would hear the answer. */
 	if (blkfast_source_stopping(&req->queue->source))
@@ -102,39 +96,24 @@ static bool must_wait(const struct nvf_req *req)
 	       nvf_fence_stands(req->queue->subsys, req->ns->nsid);
 }
 
-static void acquired(struct blkfast_msg *msg)
+/* A reservation command has run. It waits on its poller, so a frozen backend ties up no worker. */
+void nvf_resv_finish(struct nvf_req *req)
 {
-	struct nvf_req *req = container_of(msg, struct nvf_req, worked);
-
-	nvf_req_complete(req, req->status);
-}
-
-static void acquire_work(struct work_struct *work)
-{
-	struct acquisition *acquisition = container_of(work, struct acquisition, work.work);
-	struct nvf_req *req = acquisition->req;
-
-	if (!acquisition->decided)
-		req->status = nvf_resv_acquire(req);
-	acquisition->decided = true;
 	if (must_wait(req)) {
-		queue_delayed_work(nvf_resv_wq, &acquisition->work, LOOK_AGAIN);
-		return;
+		list_add_tail(&req->node, &req->queue->preemptions);
+		blkfast_source_timer(&req->queue->source, jiffies + LOOK_AGAIN);
+	} else {
+		nvf_req_complete(req, req->status);
 	}
-	kfree(acquisition);
-	req->worked.fn = acquired;
-	blkfast_post(&req->queue->source, &req->worked);
 }
 
-void nvf_resv_execute_acquire(struct nvf_req *req)
+/* When the queue's timer fires, also after it has closed. */
+void nvf_resv_look_again(struct nvf_queue *queue)
 {
-	struct acquisition *acquisition = kzalloc(sizeof(*acquisition), GFP_NOWAIT | __GFP_NOWARN);
+	struct nvf_req *req, *next;
+	LIST_HEAD(waiting);
 
-	if (!acquisition) {
-		nvf_req_retry(req);
-		return;
-	}
-	acquisition->req = req;
-	INIT_DELAYED_WORK(&acquisition->work, acquire_work);
-	queue_delayed_work(nvf_resv_wq, &acquisition->work, 0);
+	list_splice_init(&queue->preemptions, &waiting);
+	list_for_each_entry_safe(req, next, &waiting, node)
+		nvf_resv_finish(req);
 }

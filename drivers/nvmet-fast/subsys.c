@@ -6,8 +6,6 @@
 
 #include "fence.h"
 
-#define MAX_DISCOVERY_CTRLS	4096
-
 DEFINE_MUTEX(nvf_config_lock);	/* see config.h */
 LIST_HEAD(nvf_subsystems);
 LIST_HEAD(nvf_hosts);
@@ -25,7 +23,7 @@ void nvf_subsys_init(struct nvf_subsys *subsys, const char *nqn)
 	INIT_LIST_HEAD(&subsys->links);
 	INIT_LIST_HEAD(&subsys->allowed_hosts);
 	subsys->cntlid_min = NVME_CNTLID_MIN;
-	subsys->cntlid_max = subsys->discovery ? MAX_DISCOVERY_CTRLS : NVME_CNTLID_MAX;
+	subsys->cntlid_max = subsys->discovery ? NVF_MAX_DISCOVERY_CTRLS : NVME_CNTLID_MAX;
 	subsys->qid_max = subsys->discovery ? 0 : NVF_MAX_QID;
 	subsys->version = NVME_VS(1, 3, 0);
 	strscpy(subsys->nqn, nqn);

@@ -7,6 +7,7 @@
 #define _BLKFAST_BUFFER_H
 
 #include <blkfast/fifo.h>
+#include <linux/atomic.h>
 #include <linux/bvec.h>
 #include <linux/list.h>
 #include <linux/mm.h>
@@ -56,6 +57,14 @@ struct blkfast_buf {
 	/* A struct blkfast_mapping follows, so that mapping needs no memory. */
 };
 
+/* What several caches may hold together. They are charged only when they allocate or free. */
+struct blkfast_budget {
+	atomic64_t used;
+	const atomic64_t *limit;	/* in bytes for each share; it may change at any time */
+	unsigned int shares;
+	struct blkfast_budget *parent;	/* is charged too; or NULL */
+};
+
 struct blkfast_cache {
 	struct {
 		struct llist_node *free;	/* the warmest first */
@@ -63,6 +72,9 @@ struct blkfast_cache {
 	} orders[BLKFAST_BUF_ORDERS];
 	size_t cached_bytes;
 	size_t lent_bytes;
+	size_t max_cached_bytes;	/* 0 while the budget is short */
+	struct blkfast_budget *budget;	/* or NULL */
+	bool denied;		/* the last new buffer, by the budget, and since the last trim */
 	u8 epoch;
 	bool headroom;		/* wanted, for buffers of one page */
 };
@@ -80,8 +92,10 @@ void blkfast_buf_unmap(struct blkfast_buf *buf);
 void blkfast_mapper_unmap_all(struct blkfast_mapper *mapper);
 
 void blkfast_cache_init(struct blkfast_cache *cache);
+void blkfast_cache_set_budget(struct blkfast_cache *cache, struct blkfast_budget *budget);
 void blkfast_cache_destroy(struct blkfast_cache *cache);
 struct blkfast_buf *blkfast_cache_get(struct blkfast_cache *cache, size_t len);
+struct blkfast_buf *blkfast_cache_overdraw(struct blkfast_cache *cache, size_t len);
 void blkfast_cache_put(struct blkfast_cache *cache, struct blkfast_buf *buf);
 void blkfast_cache_trim(struct blkfast_cache *cache);
 

@@ -16,6 +16,7 @@
 #include <linux/inet.h>
 #include <linux/module.h>
 #include <linux/nvme.h>
+#include <linux/socket.h>
 
 #define NVF_MAX_NSID		1024
 #define NVF_MAX_QID		128
@@ -32,6 +33,7 @@ struct nvf_auth;
 struct nvf_ctrl;
 struct nvf_ns;
 struct nvf_op;
+struct nvf_party;
 struct nvf_pending;
 struct nvf_port;
 struct nvf_subsys;
@@ -94,6 +96,15 @@ struct nvf_fence {
 	DECLARE_BITMAP(nsids, NVF_MAX_NSID + 1);
 };
 
+/* A queue's place among those that have not been admitted. Under the lobby's lock. */
+struct nvf_lobby_place {
+	struct nvf_party *party;
+	bool waiting;			/* on the two lists */
+	struct list_head node;
+	struct list_head party_node;
+	const char *eviction;		/* the reason */
+};
+
 struct nvf_queue {
 	struct blkfast_source source;
 	const struct nvf_transport *transport;
@@ -103,7 +114,7 @@ struct nvf_queue {
 	/* Set by Connect's worker, and for the poller to use once @live. */
 	struct nvf_ctrl *ctrl;
 	struct nvf_subsys *subsys;
-	struct blkfast_buf *spare;	/* kept for data in a capsule */
+	struct blkfast_buf *spare;	/* for data in a capsule, if the transport streams */
 	void *slots;			/* @depth - 1 requests; @first_slot is the other */
 	u16 *pages_held;		/* in buffers, by NSID; admin commands use 0 */
 	u16 qid;
@@ -141,12 +152,17 @@ struct nvf_queue {
 	bool authenticated;
 	const char *dismissal;		/* why it will be stopped at @connect_deadline */
 
+	const u16 *overdrawn[4];	/* @pages_held entries that go beyond the host's limit */
+	struct list_head preemptions;	/* Preempt and Abort commands that await their victims */
+	unsigned int early_commands;	/* before admission */
+	struct nvf_lobby_place lobby;
 	struct list_head port_node;
 	struct nvf_fence fence;
 	struct blkfast_msg open_msg;
 	struct work_struct free_work;
 
-	/* The transport fills these in before nvf_queue_start(). */
+	/* From nvf_queue_set_addresses(). */
+	u64 origin;			/* the peer's address, as the limits count it */
 	char peer[INET6_ADDRSTRLEN + 20];
 	char local_traddr[INET6_ADDRSTRLEN];	/* for a wildcard port's discovery entries */
 	/* If the connection's own handshake has settled these, Connect must agree. Else 0. */
@@ -160,6 +176,7 @@ struct nvf_queue {
  * @name: as in addr_trtype
  * @trtype: NVMF_TRTYPE_*
  * @req_size: the size of the transport's command
+ * @streams: it cannot read past a capsule whose data has no buffer
  * @usual: the limits of a port whose parameters are automatic
  * @most: what the parameters can raise them to
  * @listen: start accepting queues for a port; sleeps. Returns a listener or an ERR_PTR().
@@ -183,6 +200,7 @@ struct nvf_transport {
 	const char *name;
 	u8 trtype;
 	size_t req_size;
+	bool streams;
 	struct nvf_limits usual;
 	struct nvf_limits most;
 	void *(*listen)(struct nvf_port *port, const struct nvf_address *address, const char **why);
@@ -203,8 +221,15 @@ struct nvf_transport {
 /* These four sleep. */
 int nvf_transport_register(const struct nvf_transport *transport);
 void nvf_transport_unregister(const struct nvf_transport *transport);
-int nvf_queue_start(struct nvf_queue *queue, struct nvf_port *port, int cpu_hint);
-void nvf_port_refuse(struct nvf_port *port, const char *peer, const char *reason);
+int nvf_queue_start(struct nvf_queue *queue, struct nvf_port *port, int cpu_hint, const char **why);
+void nvf_port_refuse(struct nvf_port *port, const struct sockaddr_storage *peer,
+		     const char *reason);
+
+int nvf_address_parse(const struct nvf_address *address, struct sockaddr_storage *addr,
+		      const char **why);
+bool nvf_address_is_wildcard(const struct sockaddr_storage *addr);
+void nvf_queue_set_addresses(struct nvf_queue *queue, const struct sockaddr_storage *peer,
+			     const struct sockaddr_storage *local);
 
 /* From ->listen until ->unlisten returns. */
 const struct nvf_limits *nvf_port_limits(const struct nvf_port *port);

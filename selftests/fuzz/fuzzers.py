@@ -93,9 +93,10 @@ class Python:
 
 
 def _core() -> list[str]:
-    """All of nvmet-fast but for its transports, configfs, module code and cryptography."""
+    """All of nvmet-fast but for its networking, configfs, module code and cryptography."""
     files = _files(f"{NVME}/*.c", f"{NVME}/auth/*.c")
-    return [name for name in files if not name.endswith(("_test.c", "/main.c", "/crypto.c"))]
+    left_out = ("_test.c", "/main.c", "/address.c", "/crypto.c")
+    return [name for name in files if not name.endswith(left_out)]
 
 
 Fuzzer = Native | Python

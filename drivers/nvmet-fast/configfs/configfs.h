@@ -44,6 +44,7 @@ static struct configfs_attribute prefix##attr_##_name = {				\
 extern const struct config_item_type nvf_hosts_type;
 extern const struct config_item_type nvf_host_type;
 extern const struct config_item_type nvf_allowed_hosts_type;
+extern const struct config_item_type nvf_limits_type;
 extern const struct config_item_type nvf_subsystems_type;
 extern const struct config_item_type nvf_subsys_type;
 extern const struct config_item_type nvf_namespaces_type;

@@ -4,7 +4,7 @@
 #include "configfs.h"
 
 static struct configfs_subsystem tree;
-static struct config_group hosts_group, ports_group, subsystems_group;
+static struct config_group hosts_group, limits_group, ports_group, subsystems_group;
 
 static ssize_t root_discovery_nqn_show(struct config_item *item, char *page)
 {
@@ -46,6 +46,7 @@ int __init nvf_configfs_init(const char *name)
 	config_group_init_type_name(&tree.su_group, name, &root_type);
 	mutex_init(&tree.su_mutex);
 	nvf_add_folder(&tree.su_group, &hosts_group, "hosts", &nvf_hosts_type);
+	nvf_add_folder(&tree.su_group, &limits_group, "limits", &nvf_limits_type);
 	nvf_add_folder(&tree.su_group, &ports_group, "ports", &nvf_ports_type);
 	nvf_add_folder(&tree.su_group, &subsystems_group, "subsystems", &nvf_subsystems_type);
 	return configfs_register_subsystem(&tree);

@@ -96,7 +96,7 @@ static struct refusal negotiate(struct nvf_rdma_queue *rq, const struct rdma_con
 }
 
 /* On success the queue and its id are the poller's. */
-static int start(struct nvf_rdma_queue *rq, struct nvf_port *port)
+static int start(struct nvf_rdma_queue *rq, struct nvf_port *port, const char **why)
 {
 	static atomic_t turn;
 	unsigned int vector;
@@ -109,7 +109,7 @@ static int start(struct nvf_rdma_queue *rq, struct nvf_port *port)
 	/* Where drivers put that vector's interrupt, unless the operator moves it. */
 	cpu = cpumask_local_spread(vector, ibdev_to_node(rq->ib));
 	ret = nvf_rdma_verbs_create(rq, vector) ?: nvf_rdma_expect_connect(rq) ?:
-	      nvf_queue_start(&rq->queue, port, cpu);
+	      nvf_queue_start(&rq->queue, port, cpu, why);
 	if (ret) {
 		if (rq->qp)
 			rdma_destroy_qp(rq->id);
@@ -147,10 +147,8 @@ static int reject(struct rdma_cm_id *id, struct nvf_port *port, struct refusal r
 		.recfmt = cpu_to_le16(NVME_RDMA_CM_FMT_1_0),
 		.sts = cpu_to_le16(refusal.status),
 	};
-	char peer[sizeof_field(struct nvf_queue, peer)];
 
-	snprintf(peer, sizeof(peer), "%pISpc", &id->route.addr.dst_addr);
-	nvf_port_refuse(port, peer, refusal.why);
+	nvf_port_refuse(port, &id->route.addr.dst_addr, refusal.why);
 	rdma_reject(id, &reply, sizeof(reply), IB_CM_REJ_CONSUMER_DEFINED);
 	return -ECONNREFUSED;
 }
@@ -159,7 +157,7 @@ static int reject(struct rdma_cm_id *id, struct nvf_port *port, struct refusal r
 int nvf_rdma_accept(struct rdma_cm_id *id, const struct rdma_conn_param *request,
 		    struct nvf_port *port, bool wildcard)
 {
-	const struct refusal exhausted = {
+	struct refusal exhausted = {
 		NVME_RDMA_CM_NO_RSC, "out of memory, or of the RDMA device's resources"
 	};
 	struct nvf_rdma_queue *rq = kzalloc(sizeof(*rq), GFP_KERNEL);
@@ -170,10 +168,8 @@ int nvf_rdma_accept(struct rdma_cm_id *id, const struct rdma_conn_param *request
 	rq->id = id;
 	rq->ib = id->device;
 	rq->limits = nvf_rdma_limits(rq->ib, nvf_port_limits(port));
-	snprintf(rq->queue.peer, sizeof(rq->queue.peer), "%pISpc", &id->route.addr.dst_addr);
-	if (wildcard)
-		snprintf(rq->queue.local_traddr, sizeof(rq->queue.local_traddr), "%pISc",
-			 &id->route.addr.src_addr);
+	nvf_queue_set_addresses(&rq->queue, &id->route.addr.dst_addr,
+				wildcard ? &id->route.addr.src_addr : NULL);
 	INIT_LIST_HEAD(&rq->rx.arrived);
 	INIT_LIST_HEAD(&rq->tx.to_respond);
 	INIT_LIST_HEAD(&rq->tx.responding);
@@ -181,7 +177,7 @@ int nvf_rdma_accept(struct rdma_cm_id *id, const struct rdma_conn_param *request
 	INIT_LIST_HEAD(&rq->tx.reading);
 
 	refusal = negotiate(rq, request);
-	if (!refusal.status && start(rq, port))
+	if (!refusal.status && start(rq, port, &exhausted.why))
 		refusal = exhausted;
 	if (refusal.status) {
 		nvf_rdma_free(&rq->queue);

@@ -51,9 +51,7 @@ static bool has_ip(const struct listener *listener, int family, const void *ip)
 
 static bool is_wildcard(const struct listener *listener)
 {
-	static const struct in6_addr zeroes;
-
-	return has_ip(listener, listener->addr.ss_family, &zeroes);
+	return nvf_address_is_wildcard(&listener->addr);
 }
 
 static __be16 *service_of(struct sockaddr_storage *addr)
@@ -155,23 +153,6 @@ static void listener_rebind(struct work_struct *work)
 		pr_info("%pISpc listens\n", &listener->addr);
 }
 
-static int parse_address(struct listener *listener, const struct nvf_address *address,
-			 const char **why)
-{
-	int family = address->adrfam == NVMF_ADDR_FAMILY_IP4 ? AF_INET : AF_INET6;
-
-	if (address->adrfam != NVMF_ADDR_FAMILY_IP4 && address->adrfam != NVMF_ADDR_FAMILY_IP6) {
-		*why = "addr_adrfam must be ipv4 or ipv6";
-		return -EINVAL;
-	}
-	if (inet_pton_with_scope(listener->net, family, address->traddr, address->trsvcid,
-				 &listener->addr)) {
-		*why = "addr_traddr must be an address of its addr_adrfam, and addr_trsvcid a port";
-		return -EINVAL;
-	}
-	return 0;
-}
-
 /* A port that waits for its address would find out about a clash only when that comes. */
 static int listener_enlist(struct listener *listener)
 {
@@ -197,7 +178,7 @@ void *nvf_rdma_listen(struct nvf_port *port, const struct nvf_address *address, 
 	INIT_LIST_HEAD(&listener->node);
 	mutex_init(&listener->bind_lock);
 	INIT_DELAYED_WORK(&listener->bind_work, listener_rebind);
-	ret = parse_address(listener, address, why);
+	ret = nvf_address_parse(address, &listener->addr, why);
 	if (ret)
 		goto unlisten;
 

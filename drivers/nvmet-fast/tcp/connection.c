@@ -36,21 +36,16 @@ static void release_socket(struct socket *sock)
 }
 
 /* On success the socket is the queue's. */
-static int start_queue(struct socket *sock, const struct nvf_tcp_service *service)
+static int start_queue(struct socket *sock, const struct nvf_tcp_service *service,
+		       const struct sockaddr_storage *peer, const struct sockaddr_storage *local,
+		       const char **why)
 {
-	struct sockaddr_storage peer, local;
-	struct nvf_tcp_queue *tq;
+	struct nvf_tcp_queue *tq = kzalloc(sizeof(*tq), GFP_KERNEL);
 	int ret;
 
-	ret = socket_address(sock, &peer, true) ?: socket_address(sock, &local, false);
-	if (ret)
-		return ret;
-	tq = kzalloc(sizeof(*tq), GFP_KERNEL);
 	if (!tq)
 		return -ENOMEM;
-	snprintf(tq->queue.peer, sizeof(tq->queue.peer), "%pISpc", &peer);
-	if (service->wildcard)
-		snprintf(tq->queue.local_traddr, sizeof(tq->queue.local_traddr), "%pISc", &local);
+	nvf_queue_set_addresses(&tq->queue, peer, service->wildcard ? local : NULL);
 	tq->sock = sock;
 	INIT_LIST_HEAD(&tq->rx.awaiting);
 	blkfast_fifo_init(&tq->tx.waiting);
@@ -64,7 +59,7 @@ static int start_queue(struct socket *sock, const struct nvf_tcp_service *servic
 	tcp_sock_set_nodelay(sock->sk);
 	nvf_tcp_zerocopy_init(tq);
 
-	ret = nvf_queue_start(&tq->queue, service->port, READ_ONCE(sock->sk->sk_incoming_cpu));
+	ret = nvf_queue_start(&tq->queue, service->port, READ_ONCE(sock->sk->sk_incoming_cpu), why);
 	if (ret) {
 		nvf_tcp_zerocopy_exit(tq);
 		kfree(tq);
@@ -75,11 +70,21 @@ static int start_queue(struct socket *sock, const struct nvf_tcp_service *servic
 /* Make a queue of an accepted socket, or else release it. */
 void nvf_tcp_start(struct socket *sock, const struct nvf_tcp_service *service)
 {
-	/* tlshd needs a file. If there is none to be had, this releases the socket. */
-	if (service->tls && IS_ERR(sock_alloc_file(sock, 0, NULL)))
+	const char *why = "out of memory";
+	struct sockaddr_storage peer, local;
+
+	/* The host has gone already. */
+	if (socket_address(sock, &peer, true) || socket_address(sock, &local, false)) {
+		sock_release(sock);
 		return;
-	if (start_queue(sock, service))
+	}
+	/* tlshd needs a file. If there is none to be had, this releases the socket. */
+	if (!service->tls || !IS_ERR(sock_alloc_file(sock, 0, NULL))) {
+		if (!start_queue(sock, service, &peer, &local, &why))
+			return;
 		release_socket(sock);
+	}
+	nvf_port_refuse(service->port, &peer, why);
 }
 
 /* Data, room to send, an error or the end: the poller finds out which. */

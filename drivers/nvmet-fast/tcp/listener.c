@@ -1,9 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Listening sockets. */
 #include <compat/net.h>
-#include <linux/nsproxy.h>
 #include <linux/slab.h>
-#include <net/ipv6.h>
 #include <net/tcp.h>
 
 #include "tcp.h"
@@ -43,30 +41,6 @@ static int listener_woke(struct wait_queue_entry *wait, unsigned int mode, int s
 	return 0;
 }
 
-static int parse_address(const struct nvf_address *address, struct sockaddr_storage *addr,
-			 const char **why)
-{
-	int family = address->adrfam == NVMF_ADDR_FAMILY_IP4 ? AF_INET : AF_INET6;
-
-	if (address->adrfam != NVMF_ADDR_FAMILY_IP4 && address->adrfam != NVMF_ADDR_FAMILY_IP6) {
-		*why = "addr_adrfam must be ipv4 or ipv6";
-		return -EINVAL;
-	}
-	if (inet_pton_with_scope(current->nsproxy->net_ns, family, address->traddr,
-				 address->trsvcid, addr)) {
-		*why = "addr_traddr must be an address of its addr_adrfam, and addr_trsvcid a port";
-		return -EINVAL;
-	}
-	return 0;
-}
-
-static bool is_wildcard(const struct sockaddr_storage *addr)
-{
-	if (addr->ss_family == AF_INET)
-		return ((const struct sockaddr_in *)addr)->sin_addr.s_addr == htonl(INADDR_ANY);
-	return ipv6_addr_any(&((const struct sockaddr_in6 *)addr)->sin6_addr);
-}
-
 static struct socket *listening_socket(struct sockaddr_storage *addr, const char **why)
 {
 	struct socket *sock;
@@ -103,7 +77,7 @@ void *nvf_tcp_listen(struct nvf_port *port, const struct nvf_address *address, c
 		*why = "TLS needs a kernel with CONFIG_NET_HANDSHAKE and CONFIG_NVME_KEYRING";
 		return ERR_PTR(-EOPNOTSUPP);
 	}
-	ret = parse_address(address, &addr, why);
+	ret = nvf_address_parse(address, &addr, why);
 	if (ret)
 		return ERR_PTR(ret);
 	listener->sock = listening_socket(&addr, why);
@@ -111,7 +85,7 @@ void *nvf_tcp_listen(struct nvf_port *port, const struct nvf_address *address, c
 		return ERR_CAST(listener->sock);
 	listener->service = (struct nvf_tcp_service) {
 		.port = port,
-		.wildcard = is_wildcard(&addr),
+		.wildcard = nvf_address_is_wildcard(&addr),
 		.tls = address->tls,
 		.tls_required = address->treq != NVMF_TREQ_NOT_REQUIRED,
 	};

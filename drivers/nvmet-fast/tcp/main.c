@@ -8,6 +8,7 @@ static const struct nvf_transport nvf_tcp_transport = {
 	.name		= "tcp",
 	.trtype		= NVMF_TRTYPE_TCP,
 	.req_size	= sizeof(struct nvf_tcp_cmd),
+	.streams	= true,
 	.usual		= { SZ_16K, BLKFAST_BUF_MAX, NVF_MAX_DEPTH },
 	.most		= { SZ_64K, BLKFAST_BUF_MAX, NVF_MAX_DEPTH },
 	.listen		= nvf_tcp_listen,

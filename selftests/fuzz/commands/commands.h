@@ -33,6 +33,7 @@ extern struct nvf_port *fuzz_port;
 void target_create(void);
 void target_toggle(unsigned int index);
 void target_shrink(unsigned int index);
+void target_limit(u8 choice);
 void target_destroy(void);
 
 /* transport.c: the hosts' side of each connection, and what they may expect. */

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * Command decoding, and the whole NVMe core behind it. The input is a script for several hosts,
- * the backends, the clock, the allocator and an operator who toggles and shrinks namespaces.
+ * the backends, the clock, the allocator and an operator who changes namespaces and limits.
  *
  * Only hosts that are admitted reach a volume, within its size and as their commands say.
  * Success is reported only for what a backend has done, and once. No reply holds stale bytes.
@@ -236,8 +236,10 @@ static void act(struct input *in, int slot, u8 action)
 	case 14:
 		if (slot < MAX_CONNECTIONS / 2)
 			target_toggle(slot);
-		else
+		else if (slot < MAX_CONNECTIONS - 1)
 			target_shrink(slot);
+		else
+			target_limit(take_byte(in));
 		break;
 	case 15:
 		shim_failing_allocations = take_byte(in);
@@ -252,6 +254,7 @@ int LLVMFuzzerTestOneInput(const u8 *bytes, size_t len)
 {
 	long allocations = shim_allocations;
 	struct input in = { bytes, len };
+	u8 options;
 
 	jiffies = -3 * HZ;
 	target_create();
@@ -260,8 +263,11 @@ int LLVMFuzzerTestOneInput(const u8 *bytes, size_t len)
 		assert(connections[slot]->queue.live);
 	}
 	connect(&in, 4, STRANGER, true, 0);
-	if (take_byte(&in) & 1)
+	options = take_byte(&in);
+	if (options & 1)
 		register_hosts();
+	if (options & 2)
+		target_limit(take_byte(&in));
 	for (int steps = 0; in.left && steps < MAX_STEPS; steps++) {
 		u8 step = take_byte(&in);
 

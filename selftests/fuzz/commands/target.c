@@ -10,6 +10,7 @@
 struct workqueue_struct *nvf_wq;
 struct workqueue_struct *nvf_resv_wq;
 struct nvf_port *fuzz_port;
+atomic64_t nvf_quotas[NVF_NR_QUOTAS];
 
 const char * const host_nqns[NR_HOSTS] = {
 	[OWNER] = OWNER_NQN,
@@ -84,6 +85,8 @@ void target_create(void)
 	memset(&target, 0, sizeof(target));
 	fuzz_port = &target.port;
 	nvf_discovery = (struct nvf_subsys){ .discovery = true };
+	for (int i = 0; i < NVF_NR_QUOTAS; i++)
+		atomic64_set(&nvf_quotas[i], SZ_16M);
 	nvf_fence_init();
 	nvf_subsys_init(&nvf_discovery, NVME_DISC_SUBSYS_NAME);
 	nvf_subsys_init(&target.subsys, SUBSYS_NQN);
@@ -118,6 +121,14 @@ void target_shrink(unsigned int index)
 		nvf_ns_revalidate(ns);
 }
 
+void target_limit(u8 choice)
+{
+	enum nvf_quota quota = choice % NVF_NR_QUOTAS;
+	u64 value = choice / NVF_NR_QUOTAS % 8;
+
+	atomic64_set(&nvf_quotas[quota], 1 + value * (quota == NVF_HOST_BUFFER_BYTES ? SZ_8K : 1));
+}
+
 /* With nothing but the backends' and the workers' help, every queue and namespace must go. */
 void target_destroy(void)
 {
@@ -130,7 +141,7 @@ void target_destroy(void)
 		poller_run(true);
 	} while (backend_complete(0, 0));
 
-	assert(!atomic_read(&target.port.nr_queues) && !atomic_read(&target.port.nr_unadmitted));
+	assert(!atomic_read(&target.port.nr_queues));
 	assert(list_empty(&target.subsys.fences->head));
 	for (int i = 0; i < ARRAY_SIZE(nsids); i++) {
 		guard(mutex)(&nvf_config_lock);

@@ -240,6 +240,7 @@ const struct nvf_transport fuzz_transport = {
 	.name		= "tcp",
 	.trtype		= NVMF_TRTYPE_TCP,
 	.req_size	= sizeof(struct command),
+	.streams	= true,
 	.usual		= { .inline_size = SZ_4K, .max_transfer = MAX_TRANSFER, .max_depth = 16 },
 	.most		= { .inline_size = SZ_4K, .max_transfer = MAX_TRANSFER, .max_depth = 16 },
 	.listen		= fuzz_listen,
@@ -257,14 +258,16 @@ const struct nvf_transport fuzz_transport = {
 struct connection *connection_open(int slot)
 {
 	struct connection *c = connections[slot];
+	const char *why;
 
 	if (c)
 		return c;
 	c = kzalloc(sizeof(*c), GFP_KERNEL | __GFP_NOFAIL);
 	c->slot = slot;
+	c->queue.origin = slot / 2 % 3;
 	INIT_LIST_HEAD(&c->fetching);
 	INIT_LIST_HEAD(&c->responding);
-	if (nvf_queue_start(&c->queue, fuzz_port, -1))
+	if (nvf_queue_start(&c->queue, fuzz_port, -1, &why))
 		kfree(c);
 	else
 		connections[slot] = c;

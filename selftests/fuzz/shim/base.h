@@ -49,6 +49,7 @@ typedef __s64 s64;
 #define IS_ENABLED(...)		0
 #define TRACE_EVENT(name, ...)	static inline void trace_##name(const void *object) {}
 #define THIS_MODULE		NULL
+#define pr_info_ratelimited(...)	snprintf(NULL, 0, __VA_ARGS__)
 
 #define likely(x)		(!!(x))
 #define unlikely(x)		(!!(x))
@@ -139,6 +140,7 @@ struct kiocb {};
 struct config_item {};
 struct config_item_type;
 struct module;
+struct sockaddr_storage;
 
 struct config_group {
 	struct config_item cg_item;

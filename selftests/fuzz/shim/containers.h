@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* Bitmaps, lists and XArrays. */
+/* Bitmaps, lists, trees and XArrays. */
 #ifndef _SHIM_CONTAINERS_H
 #define _SHIM_CONTAINERS_H
 
@@ -61,6 +61,21 @@ size_t list_count_nodes(const struct list_head *head);
 #define list_for_each_entry_safe(entry, after, head, member)			\
 	for (entry = list_first_entry(head, typeof(*(entry)), member);		\
 	     after = list_next_entry(entry, member), &(entry)->member != (head); entry = after)
+
+/* A tree that is only a chain. */
+struct rb_node {
+	struct rb_node *next;
+};
+
+struct rb_root {
+	struct rb_node *first;
+};
+
+#define rb_entry	container_of
+
+struct rb_node *rb_find_add(struct rb_node *node, struct rb_root *tree,
+			    int (*compare)(struct rb_node *a, const struct rb_node *b));
+void rb_erase(struct rb_node *node, struct rb_root *tree);
 
 /* The fuzzers keep few entries. Each counts as an allocation. */
 struct xarray {

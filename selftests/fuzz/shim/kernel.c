@@ -124,6 +124,26 @@ size_t list_count_nodes(const struct list_head *head)
 	return count;
 }
 
+struct rb_node *rb_find_add(struct rb_node *node, struct rb_root *tree,
+			    int (*compare)(struct rb_node *a, const struct rb_node *b))
+{
+	for (struct rb_node *each = tree->first; each; each = each->next)
+		if (!compare(node, each))
+			return each;
+	node->next = tree->first;
+	tree->first = node;
+	return NULL;
+}
+
+void rb_erase(struct rb_node *node, struct rb_root *tree)
+{
+	struct rb_node **link = &tree->first;
+
+	while (*link != node)
+		link = &(*link)->next;
+	*link = node->next;
+}
+
 #define for_each_slot(xa, slot) \
 	for (__auto_type slot = (xa)->slots; slot < (xa)->slots + ARRAY_SIZE((xa)->slots); (slot)++)
 
@@ -252,23 +272,19 @@ void percpu_ref_put(struct percpu_ref *ref)
 		ref->release(ref);
 }
 
-void shim_queue_work(struct workqueue_struct *wq, struct work_struct *work, unsigned long delay)
+void queue_work(struct workqueue_struct *wq, struct work_struct *work)
 {
 	assert(!work->node.next);
-	work->due = jiffies + delay;
 	list_add_tail(&work->node, &queued_work);
 }
 
 bool shim_run_work(void)
 {
-	struct work_struct *work;
+	struct work_struct *work = list_first_entry_or_null(&queued_work, struct work_struct, node);
 
-	list_for_each_entry(work, &queued_work, node) {
-		if (!time_before(jiffies, work->due)) {
-			list_del(&work->node);
-			work->function(work);
-			return true;
-		}
+	if (work) {
+		list_del(&work->node);
+		work->function(work);
 	}
-	return false;
+	return work;
 }

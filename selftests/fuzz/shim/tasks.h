@@ -38,6 +38,7 @@ void shim_unlock(struct mutex *lock);
 void shim_unguard(struct mutex **lock);
 
 #define DEFINE_MUTEX(name)	struct mutex name
+#define DEFINE_SPINLOCK		DEFINE_MUTEX
 #define mutex_init(lock)	((lock)->held = false)
 #define mutex_lock(lock)	shim_lock(lock, false)
 #define mutex_unlock		shim_unlock
@@ -59,6 +60,7 @@ void shim_unguard(struct mutex **lock);
 	     **_once = &_held; _once; _once = NULL)
 
 typedef struct { int counter; } atomic_t;
+typedef struct { s64 counter; } atomic64_t;
 
 #define refcount_t			atomic_t
 #define atomic_read(v)			((v)->counter)
@@ -66,6 +68,9 @@ typedef struct { int counter; } atomic_t;
 #define atomic_dec(v)			(--(v)->counter)
 #define atomic_inc_return		atomic_inc
 #define atomic_set(v, value)		((v)->counter = (value))
+#define atomic64_read			atomic_read
+#define atomic64_set			atomic_set
+#define atomic64_add(value, v)		((v)->counter += (value))
 #define refcount_set			atomic_set
 #define refcount_dec_and_test(v)	(!atomic_dec(v))
 
@@ -101,24 +106,16 @@ struct wait_queue_head {};
 struct work_struct {
 	struct list_head node;
 	void (*function)(struct work_struct *work);
-	unsigned long due;
-};
-
-struct delayed_work {
-	struct work_struct work;
 };
 
 struct workqueue_struct;
 
-void shim_queue_work(struct workqueue_struct *wq, struct work_struct *work, unsigned long delay);
-/* Runs one item that is due, if there is one. */
+void queue_work(struct workqueue_struct *wq, struct work_struct *work);
+/* Runs one item, if there is one. */
 bool shim_run_work(void);
 
 #define alloc_workqueue(...)		((struct workqueue_struct *)&jiffies)
 #define destroy_workqueue(...)		((void)0)
 #define INIT_WORK(item, fn)		(*(item) = (struct work_struct){ .function = fn })
-#define INIT_DELAYED_WORK(item, fn)	INIT_WORK(&(item)->work, fn)
-#define queue_work(wq, item)		shim_queue_work(wq, item, 0)
-#define queue_delayed_work(wq, item, delay)	shim_queue_work(wq, &(item)->work, delay)
 
 #endif

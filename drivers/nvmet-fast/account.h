@@ -1,0 +1,48 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef _NVF_ACCOUNT_H
+#define _NVF_ACCOUNT_H
+
+#include <linux/rbtree.h>
+
+#include "reservation.h"
+
+/* How far a host's NQN can be believed. */
+enum nvf_standing {
+	NVF_PROVED,		/* by DH-HMAC-CHAP or a TLS key */
+	NVF_LISTED,		/* in allowed_hosts, which anyone may claim to be */
+	NVF_SELF_NAMED,		/* at discovery, or with allow_any_host */
+	NVF_ADDRESS,		/* stands for all the self-named at one address */
+};
+
+/* What one host holds, on all subsystems and ports. It lasts as long as it has a controller. */
+struct nvf_account {
+	struct rb_node node;
+	enum nvf_standing standing;
+	u64 origin;			/* 0 if it is proved */
+	char hostnqn[NVMF_NQN_SIZE + 1];
+	struct nvf_account *parent;	/* is charged too */
+
+	/* Under nvf_config_lock. Those that are draining count. */
+	unsigned int nr_ctrls;
+	unsigned int nr_discovery_ctrls;
+	unsigned int nr_queues;		/* I/O queues; pollers read it */
+
+	struct blkfast_budget buffers;
+	unsigned long quiet_until;	/* about the buffers */
+	struct nvf_resv_line resv_line;
+};
+
+/* Under nvf_config_lock. */
+struct nvf_account *nvf_account_add_ctrl(const char *hostnqn, u64 origin,
+					 enum nvf_standing standing, bool discovery,
+					 const char **why);
+void nvf_account_remove_ctrl(struct nvf_account *account, bool discovery);
+const char *nvf_account_add_queue(struct nvf_account *account);
+void nvf_account_remove_queue(struct nvf_account *account);
+
+/* On a poller. */
+u16 nvf_account_grant_queues(const struct nvf_queue *admin, unsigned int wanted);
+bool nvf_account_may_overdraw(struct nvf_queue *queue, const u16 *pages_held);
+void nvf_account_report_buffers(const struct nvf_queue *queue);
+
+#endif
