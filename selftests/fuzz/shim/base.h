@@ -136,6 +136,7 @@ typedef __s64 s64;
 
 /* Embedded in our structures, and never looked into. */
 struct bio {};
+struct hlist_node {};
 struct kiocb {};
 struct config_item {};
 struct config_item_type;
