@@ -137,7 +137,8 @@ static void compare_after_flush(struct blkfast_request *io, int error)
 /* The host's data is in req->buf, so the disk's needs a second buffer. */
 static void execute_compare(struct nvf_req *req)
 {
-	struct blkfast_buf *buf = blkfast_cache_get(&req->queue->cache, req->len);
+	struct blkfast_buf *buf = blkfast_cache_get(&req->queue->cache, req->len) ?:
+				  blkfast_cache_overdraw(&req->queue->cache, req->len);
 
 	if (!buf)
 		nvf_req_retry(req);
@@ -285,7 +286,7 @@ const struct nvf_op nvf_io_ops[NVF_NR_IO_OPS] = {
 	[nvme_cmd_resv_acquire] = {
 		.length		= two_keys_length,
 		.check		= reservation_check,
-		.execute	= nvf_resv_execute_acquire,
+		.work		= nvf_resv_acquire,
 		.flags		= NVF_OP_NAMESPACE,
 	},
 	[nvme_cmd_resv_release] = {

@@ -6,6 +6,7 @@
  * finite: the queue's spare, for data in a capsule, which the transport cannot
  * read past; and the poller's reserve, for everything else.
  */
+#include "account.h"
 #include "command.h"
 #include "ctrl.h"
 #include "fence.h"
@@ -55,6 +56,14 @@ static bool get_buffer(struct nvf_req *req)
 		return false;
 	}
 	req->buf = blkfast_cache_get(&queue->cache, req->len);
+	if (unlikely(!req->buf) && queue->cache.denied) {
+		/* The reserve is for when the machine is short, not one host. */
+		if (!nvf_account_may_overdraw(queue, account)) {
+			nvf_queue_retry(queue);
+			return false;
+		}
+		req->buf = blkfast_cache_overdraw(&queue->cache, req->len);
+	}
 	if (likely(req->buf)) {
 		req->account = account;
 		if (likely(account))
@@ -215,8 +224,10 @@ void nvf_req_start(struct nvf_req *req)
 	trace_nvmet_fast_cmd_start(req);
 	if (likely(req->op->execute)) {
 		req->op->execute(req);
+	} else if (req->ns) {
+		nvf_resv_submit(req);
 	} else {
 		INIT_WORK(&req->work, req_work);
-		queue_work(req->ns ? nvf_resv_wq : nvf_wq, &req->work);
+		queue_work(nvf_wq, &req->work);
 	}
 }

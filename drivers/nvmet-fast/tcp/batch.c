@@ -248,7 +248,8 @@ static bool find_header_room(struct nvf_tcp_queue *tq)
 		tx->page_used = 0;
 	if (likely(tx->page) && PAGE_SIZE - tx->page_used >= BATCH_HEADER_BYTES)
 		return true;
-	fresh = blkfast_cache_get(&tq->queue.cache, PAGE_SIZE);
+	fresh = blkfast_cache_get(&tq->queue.cache, PAGE_SIZE) ?:
+		blkfast_cache_overdraw(&tq->queue.cache, PAGE_SIZE);
 	if (!fresh)
 		return false;
 	if (tx->page)
