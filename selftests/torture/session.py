@@ -1,0 +1,291 @@
+# SPDX-License-Identifier: GPL-2.0
+"""One torture run in a guest: start the load, take steps, and judge what each has left."""
+
+import contextlib
+import re
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from selftests import backends, target
+from selftests.lab.host import LabError
+from selftests.lab.vm import TROUBLE, Guest, Job
+from selftests.target import MIB, RXE
+from selftests.vhost import programs
+
+from . import layout, load
+from .disturbances import Harm
+from .layout import MULTIPATH, NAMESPACES, VOLUMES, Leg, Volume
+from .load import Report
+from .relay import Relay
+from .schedule import Step
+
+FUNCTIONS = "/src/selftests/torture/functions.sh"
+VERIFIER = "/usr/local/bin/verifier"
+REPORTS = "/var/tmp/torture"
+PATIENCE_SECONDS = 180
+INITIATOR = "/sys/module/nvme_core/parameters"
+# A command that the target loses must look like a hang, and not be mended by a timeout. But the
+# initiator also waits out an admin command's timeout if it loses a connection while resetting.
+INITIATOR_SETTINGS = {"io_timeout": 600, "admin_timeout": 15, "iopolicy": "round-robin"}
+# Two queues that each serve every CPU. The initiator cannot connect a queue whose CPUs are
+# offline, and a CPU cannot go offline while a queue that has no other waits for the target.
+QUEUES = {"nr_io_queues": 1, "nr_write_queues": 1, "queue_size": 32}
+# The kernel prints a trace for some of the allocations that are made to fail.
+FAILED_ALLOCATION = re.compile(
+    r"(vmalloc error|page allocation failure|percpu: allocation failed).*\n"
+    r"(.*\n){0,8}?.*Call Trace:"
+)
+LEGS = [(volume, leg) for volume in NAMESPACES for leg in volume.legs]
+
+
+class Failure(LabError):
+    """The torture has found something."""
+
+
+@dataclass(frozen=True)
+class Controller:
+    name: str
+    state: str
+    number: int  # the target gives each association a new one
+    completed: int
+
+
+@dataclass(frozen=True)
+class View:
+    reports: dict[str, Report]  # by volume
+    controllers: dict[int, Controller]  # by service
+
+    def live(self) -> bool:
+        return [each.state for each in self.controllers.values()] == ["live"] * len(LEGS)
+
+    def lagging(self, earlier: "View") -> list[str]:
+        """The volumes that have not recovered since then, on each of their paths."""
+
+        def used(leg: Leg) -> bool:
+            now, then = self.controllers.get(leg.service), earlier.controllers.get(leg.service)
+            return bool(now and then and now.state == "live" and now.completed != then.completed)
+
+        return [
+            volume.name
+            for volume in VOLUMES
+            if not self.reports[volume.name].recovered_since(earlier.reports[volume.name])
+            or not all(map(used, volume.legs))
+        ]
+
+
+class Session:
+    def __init__(self, guest: Guest, seed: int) -> None:
+        self.guest, self.seed = guest, seed
+        self.disturbances: Counter[str] = Counter()
+        self.injected: Counter[str] = Counter()
+        self._variables: dict[str, object] = {}
+        self._verifiers: dict[str, Job] = {}
+        self._reconnected: set[str] = set()  # volumes whose controller the initiator gave up
+        self._log = ""
+        self._relay = Relay(guest, [leg.service for _, leg in LEGS if leg.relayed])
+
+    def close(self) -> None:
+        self._relay.close()
+
+    def _run(self, script: str) -> str:
+        variables = " ".join(f"{name}={value}" for name, value in self._variables.items())
+        return self.guest.run(f". {FUNCTIONS}\n{variables}\n{script}", PATIENCE_SECONDS)
+
+    def _make_disks(self) -> None:
+        guest = self.guest
+        ram = backends.ram(guest)
+        disks = {
+            "ram": ram,
+            "dm": backends.linear(guest, ram, layout.DM_NAME, layout.DM_SECTORS * 512),
+            "polled": backends.pci_nvme(guest, poll_queues=1),
+            "scsi": backends.scsi(guest, dev_size_mb=layout.VOLUME_BYTES // MIB),
+        }
+        self._variables |= {name: path.removeprefix("/dev/") for name, path in disks.items()}
+        self._run(f"""
+            put /sys/block/$scsi/device/timeout {layout.STRAND_SECONDS}
+            put /sys/block/$scsi/queue/scheduler none
+        """)
+
+    def _measure_modules(self) -> None:
+        symbols = self.guest.run(
+            rf"grep -E ' [tT] .*\[({'|'.join(layout.MODULES)})\]' /proc/kallsyms"
+        )
+        for module in layout.MODULES:
+            found = re.findall(rf"^(\w+) .*\[{module}\]$", symbols, re.MULTILINE)
+            self._variables[f"text_{module}"] = int(max(found), 16) - int(min(found), 16)
+
+    def start(self) -> None:
+        programs.upload(self.guest, load.verifier(), VERIFIER)
+        self._make_disks()
+        settings = "\n".join(f'echo {name}="$(<{INITIATOR}/{name})"' for name in INITIATOR_SETTINGS)
+        self._defaults = dict(line.split("=") for line in self.guest.run(settings).splitlines())
+        self._run(f"""
+            {target.write(INITIATOR, **INITIATOR_SETTINGS)}
+            modprobe dummy numdummies=0
+            ip link add {layout.RDMA_INTERFACE} up mtu 9000 type dummy
+            ip address add {layout.RDMA_ADDRESS}/24 dev {layout.RDMA_INTERFACE}
+            {RXE.add_device(layout.RDMA_INTERFACE)}
+            mkdir {REPORTS}
+            mount -t tmpfs reports {REPORTS}
+            mkfifo {REPORTS}/pipe
+        """)
+        self._run("\n".join(layout.EXPORT.values()))
+        self._measure_modules()
+        for volume, leg in LEGS:
+            self._connect(volume, leg)
+        for number, volume in enumerate(VOLUMES, 1):
+            self._start_verifier(number, volume)
+        # The initiator's workers have this priority, and would make the disturbances crawl.
+        self.guest.exchange("renice -n -20 $$")
+        self.view = self._look()
+        self._recover(Step(()))
+
+    def _connect(self, volume: Volume, leg: Leg) -> None:
+        options: dict[str, Any] = {"fabric": leg.fabric, "ctrl_loss_tmo": -1, **QUEUES}
+        if leg.digests:
+            options |= {"hdr_digest": True, "data_digest": True}
+        target.connect(self.guest, volume.nqn, leg.port_id, leg.address, **options)
+
+    def _start_verifier(self, number: int, volume: Volume) -> None:
+        report = f"{REPORTS}/{volume.name}"
+        words = (
+            *(volume.kind, volume.address, number, layout.VOLUME_BYTES),
+            *(f"/dev/{self._variables[volume.disk]}", volume.offset, self.seed),
+            *(layout.REST_MS if volume == MULTIPATH else 0, report),
+        )
+        self.guest.run(f"echo 0 0 0 0 0 0 0 >{report}")
+        job = self.guest.start(f"exec nice {VERIFIER} {' '.join(map(str, words))}")
+        self._verifiers[volume.name] = job
+        self._variables[f"verifier_{volume.name}"] = job.pid
+
+    def _look(self) -> View:
+        script = [
+            f"""kill -0 {job.pid} 2>/dev/null || echo ended {name}
+            echo report {name} "$(<{REPORTS}/{name})" """
+            for name, job in self._verifiers.items()
+        ]
+        view = View({}, {})
+        for line in self._run("\n".join([*script, "controllers"])).splitlines():
+            kind, name, *words = line.split()
+            if kind == "ended":
+                raise Failure(f"{name}: {self._verifiers[name].wait().output}")
+            if kind == "report":
+                view.reports[name] = Report.parse(" ".join(words))
+            else:
+                service, state, number, completed = words
+                view.controllers[int(service)] = Controller(
+                    name, state, int(number), int(completed)
+                )
+        return view
+
+    def _wait(self, step: Step, what: str, done: Callable[[View], bool]) -> View:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not done(view := self._look()):
+            if time.monotonic() > deadline:
+                self.guest.run("echo w >/proc/sysrq-trigger")
+                state = [*view.reports.items(), *view.controllers.items()]
+                lines = "\n".join(f"{name}: {value}" for name, value in state)
+                raise Failure(f"hang: {what} within {PATIENCE_SECONDS} s\n{lines}")
+            for volume, leg in LEGS:
+                if leg.service not in view.controllers:
+                    self._replace_controller(step, volume, leg)
+            time.sleep(0.3)
+        return view
+
+    def _replace_controller(self, step: Step, volume: Volume, leg: Leg) -> None:
+        if Harm.REMOVAL not in step.excuses(volume.name):
+            raise Failure(f"{volume.name}: the initiator gave up its controller without a cause")
+        self._reconnected.add(volume.name)
+        # An RDMA port takes a moment to follow its device.
+        with contextlib.suppress(LabError):
+            self._connect(volume, leg)
+
+    def _recover(self, step: Step) -> None:
+        """Wait until every path works again, and fail if the step cannot explain what was seen."""
+        self._reconnected.clear()
+        stale = self._wait(step, "not every controller was live", View.live)
+
+        # A report may be from before the healing, and the next is not.
+        def renewed(view: View) -> bool:
+            return view.live() and all(view.reports[n] != r for n, r in stale.reports.items())
+
+        mark = self._wait(step, "not every volume made progress", renewed)
+        view = self._wait(step, "not every path recovered", lambda view: not view.lagging(mark))
+        for volume in VOLUMES:
+            self._judge(volume, step.excuses(volume.name), view)
+        self.view = view
+        self._check_log()
+
+    def _judge(self, volume: Volume, excuses: Harm, view: View) -> None:
+        now, before = view.reports[volume.name], self.view.reports[volume.name]
+        excused = Harm.ERRORS in excuses or volume.name in self._reconnected
+        if now.errors > before.errors and not excused:
+            count = now.errors - before.errors
+            raise Failure(
+                f"{volume.name}: {count} errors without a cause, such as {now.last_error}"
+            )
+        for leg in volume.legs:
+            numbers = {each.controllers[leg.service].number for each in (view, self.view)}
+            if len(numbers) > 1 and Harm.RECONNECT not in excuses:
+                raise Failure(f"{volume.name}: {leg.fabric.name} reconnected without a cause")
+
+    def _check_log(self) -> None:
+        self._log = self.guest.run("dmesg --read-clear")
+        if TROUBLE.search(FAILED_ALLOCATION.sub("", self._log)):
+            raise Failure("the kernel reported a fault")
+
+    def recent_log(self) -> str:
+        """The kernel's messages during the last two steps."""
+        return self._log + self.guest.run("dmesg") if self.guest.alive else ""
+
+    def take(self, step: Step) -> None:
+        for _, leg in LEGS:
+            self._variables[f"controller_{leg.port_id}"] = self.view.controllers[leg.service].name
+        try:
+            output = self._run(step.script())
+        except LabError:
+            if self.guest.alive:
+                self._look()  # a verifier that has ended is the better explanation
+            raise
+        for name, count in re.findall(r"^injected (\w+) (\d+)$", output, re.MULTILINE):
+            self.injected[name] += int(count)
+        self._recover(step)
+        self.disturbances.update(event.kind for event in step.events)
+
+    def finish(self) -> None:
+        """Read everything back, and undo what the lab's reset does not know of."""
+        self.guest.run(f"kill {' '.join(str(job.pid) for job in self._verifiers.values())}")
+        for name, job in self._verifiers.items():
+            if (result := job.wait(PATIENCE_SECONDS)).status:
+                raise Failure(f"{name}: {result.output}")
+            self.view.reports[name] = Report.parse(self.guest.run(f'echo "$(<{REPORTS}/{name})"'))
+        self._run(f"""
+            for controller in /sys/class/nvme-fabrics/ctl/nvme*; do
+                put $controller/delete_controller 1
+            done
+            {RXE.remove_device(layout.RDMA_INTERFACE)}
+            ip link delete {layout.RDMA_INTERFACE}
+            umount {REPORTS}
+            {target.write(INITIATOR, **self._defaults)}
+        """)
+        self.guest.exchange("renice -n 0 $$")
+        self._check_log()
+
+    def summary(self) -> str:
+        def counts(counter: Counter[str]) -> str:
+            return ", ".join(f"{name} {count:,}" for name, count in sorted(counter.items()))
+
+        lines = [
+            f"disturbances: {counts(self.disturbances)}",
+            f"injected faults: {counts(self.injected) or 'none'}",
+            f"{'volume':10}{'writes':>12}{'verified reads':>16}{'MiB':>10}{'excused errors':>16}",
+        ]
+        for name, report in self.view.reports.items():
+            lines.append(
+                f"{name:10}{report.writes:12,}{report.reads:16,}"
+                f"{report.bytes_verified // MIB:10,}{report.errors:16,}"
+            )
+        return "\n".join(lines)

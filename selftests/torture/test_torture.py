@@ -1,0 +1,65 @@
+# SPDX-License-Identifier: GPL-2.0
+"""A short torture, and the schedule that long ones rely on."""
+
+import contextlib
+import itertools
+
+import pytest
+
+from selftests.torture import schedule
+from selftests.torture.disturbances import KINDS
+from selftests.torture.layout import VOLUMES
+from selftests.torture.session import Session
+
+SEED, CROWD = 399, 8
+NAMES = sorted(map(schedule.kind_name, KINDS))
+
+
+def first_deal(seed):
+    """The steps up to the one in which the last kind has its first turn."""
+    steps = []
+    for step in schedule.steps(seed, crowd=CROWD):
+        steps.append(step)
+        if sum(len(step.events) for step in steps) >= len(KINDS):
+            return steps
+
+
+def test_a_seed_is_a_schedule():
+    def take(seed):
+        return list(itertools.islice(schedule.steps(seed), 50))
+
+    assert take(7) == take(7) != take(8)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_every_kind_comes_before_any_comes_again(seed):
+    assert sorted(event.kind for step in first_deal(seed) for event in step.events) == NAMES
+
+
+def test_the_short_run_is_short_and_reloads_everything():
+    steps = first_deal(SEED)
+    assert len(steps) == 3
+    assert any("reload blkfast+nvme+vhost" in str(step) for step in steps)
+
+
+def test_every_volume_is_often_without_an_excuse():
+    steps = list(itertools.islice(schedule.steps(SEED), 200))
+    for volume in VOLUMES:
+        assert sum(not step.excuses(volume.name) for step in steps) > len(steps) / 5
+
+
+def test_every_disturbance_once(guest):
+    with contextlib.closing(Session(guest, SEED)) as session:
+        try:
+            session.start()
+            for step in first_deal(SEED):
+                print(step)
+                session.take(step)
+            session.finish()
+        except Exception:
+            print(session.recent_log())
+            guest.close()  # it is past resetting
+            raise
+    print(session.summary())
+    assert sorted(session.disturbances) == NAMES
+    assert session.injected.total()

@@ -1,0 +1,204 @@
+// SPDX-License-Identifier: GPL-2.0
+/* A VM with one virtio-scsi or virtio-blk disk, and two queues. */
+#include <endian.h>
+#include <err.h>
+#include <errno.h>
+#include <linux/virtio_blk.h>
+#include <poll.h>
+#include <stddef.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "../../vhost/driver/device.h"
+#include "../../vhost/driver/memory.h"
+#include "model.h"
+#include "path.h"
+
+#define NODE		"/dev/vhost-fast"
+#define QUEUES		2
+#define CHAIN		3
+#define RING_SIZE	32
+#define READ_10		0x28
+#define WRITE_10	0x2a
+#define FUA		0x08
+#define NO_ANSWER	0xff
+
+_Static_assert(DEPTH * CHAIN <= RING_SIZE, "each slot has its own descriptors");
+
+struct frame {
+	union {
+		struct virtio_scsi_cmd_req scsi;
+		struct virtio_blk_outhdr blk;
+	} request;
+	union {
+		struct virtio_scsi_cmd_resp scsi;
+		uint8_t blk;
+	} response;
+};
+
+static struct device device;
+static uint64_t frames;
+
+static uint64_t features(void)
+{
+	return USUAL_FEATURES | (device_is_scsi(&device) ? 0 : 1ULL << VIRTIO_BLK_F_FLUSH);
+}
+
+static void close_device(void)
+{
+	close(device.fd);
+	if (device.config_call)
+		close(device.config_call);
+	for (unsigned int i = 0; i < device.nr_rings && device.rings[i].kick; i++) {
+		close(device.rings[i].kick);
+		close(device.rings[i].call);
+		close(device.rings[i].error);
+	}
+	memset(&device, 0, sizeof(device));
+}
+
+static bool open_device(const char *type, const char *name)
+{
+	if (!frames)
+		frames = memory_alloc(DEPTH * sizeof(struct frame), PAGE_BYTES);
+	if (device_open(&device, NODE))
+		return false;
+	if (!device_realize(&device, type, name, QUEUES)) {
+		for (unsigned int queue = 0; queue < QUEUES; queue++)
+			ring_set_up(device_queue(&device, queue), RING_SIZE);
+		if (!device_start(&device, features()))
+			return true;
+	}
+	close_device();
+	return false;
+}
+
+static bool open_scsi(const char *name)
+{
+	return open_device("scsi", name);
+}
+
+static bool open_blk(const char *name)
+{
+	return open_device("blk", name);
+}
+
+static uint64_t frame_address(unsigned int slot)
+{
+	return frames + slot * sizeof(struct frame);
+}
+
+static struct frame *frame_of(unsigned int slot)
+{
+	return memory_at(frame_address(slot), sizeof(struct frame));
+}
+
+static void encode(const struct request *request, struct frame *frame)
+{
+	memset(frame, 0, sizeof(*frame));
+	if (device_is_scsi(&device)) {
+		uint32_t block = htobe32(request->block);
+		uint16_t count = htobe16(request->count);
+		uint8_t *cdb = frame->request.scsi.cdb;
+
+		scsi_address(&frame->request.scsi, 0);
+		frame->request.scsi.tag = request->serial;
+		cdb[0] = request->writing ? WRITE_10 : READ_10;
+		cdb[1] = request->durable ? FUA : 0;
+		memcpy(&cdb[2], &block, sizeof(block));
+		memcpy(&cdb[7], &count, sizeof(count));
+		frame->response.scsi.response = NO_ANSWER;
+	} else {
+		frame->request.blk.type = request->writing ? VIRTIO_BLK_T_OUT : VIRTIO_BLK_T_IN;
+		frame->request.blk.sector = request->block;
+		frame->response.blk = NO_ANSWER;
+	}
+}
+
+static void submit(struct request *request)
+{
+	struct ring *ring = device_queue(&device, request->slot % QUEUES);
+	struct frame *frame = frame_of(request->slot);
+	uint64_t address = frame_address(request->slot);
+	bool scsi = device_is_scsi(&device), response_first = scsi && !request->writing;
+	uint16_t head = request->slot * CHAIN;
+	struct vring_desc *chain = &ring->vring.desc[head];
+
+	encode(request, frame);
+	chain[0] = (struct vring_desc) {
+		.addr = address + offsetof(struct frame, request),
+		.len = scsi ? sizeof(frame->request.scsi) : sizeof(frame->request.blk),
+	};
+	chain[response_first ? 2 : 1] = (struct vring_desc) {
+		.addr = request->data,
+		.len = request->count * BLOCK_BYTES,
+		.flags = request->writing ? 0 : VRING_DESC_F_WRITE,
+	};
+	chain[response_first ? 1 : 2] = (struct vring_desc) {
+		.addr = address + offsetof(struct frame, response),
+		.len = scsi ? sizeof(frame->response.scsi) : sizeof(frame->response.blk),
+		.flags = VRING_DESC_F_WRITE,
+	};
+	for (unsigned int i = 0; i < CHAIN - 1; i++) {
+		chain[i].flags |= VRING_DESC_F_NEXT;
+		chain[i].next = head + i + 1;
+	}
+	ring_add(ring, head);
+	ring_publish(ring);
+}
+
+static void complete(unsigned int head)
+{
+	unsigned int slot = head / CHAIN;
+	const struct virtio_scsi_cmd_resp *scsi;
+	char error[80] = "";
+
+	if (head % CHAIN || slot >= DEPTH)
+		errx(1, "descriptor %u was used, but heads no chain", head);
+	scsi = &frame_of(slot)->response.scsi;
+	if (device_is_scsi(&device) && (scsi->response || scsi->status || scsi->resid))
+		snprintf(error, sizeof(error), "response %u, status %u, sense %x/%02x/%02x",
+			 scsi->response, scsi->status, scsi->sense[2], scsi->sense[12],
+			 scsi->sense[13]);
+	if (!device_is_scsi(&device) && frame_of(slot)->response.blk)
+		snprintf(error, sizeof(error), "status %u", frame_of(slot)->response.blk);
+	request_done(slot, *error ? error : NULL);
+}
+
+static void reap(int timeout_ms)
+{
+	struct pollfd calls[QUEUES];
+
+	for (unsigned int queue = 0; queue < QUEUES; queue++) {
+		struct ring *ring = device_queue(&device, queue);
+
+		calls[queue] = (struct pollfd) { .fd = ring->call, .events = POLLIN };
+		if (!ring_arm(ring))
+			timeout_ms = 0;
+	}
+	if (poll(calls, QUEUES, timeout_ms) < 0)
+		err(1, "poll");
+	for (unsigned int queue = 0; queue < QUEUES; queue++) {
+		struct ring *ring = device_queue(&device, queue);
+
+		if (calls[queue].revents)
+			ring_await_call(ring);
+		while (ring_has_used(ring))
+			complete(ring_take(ring).id);
+	}
+}
+
+static bool pause_device(void)
+{
+	errno = device_stop(&device);
+	if (errno)
+		err(1, "cannot stop the device");
+	errno = device_start(&device, features());
+	if (errno && errno != ENOMEM && errno != ENODEV)
+		err(1, "cannot start the device again");
+	return !errno;
+}
+
+const struct path scsi_path = { "scsi", open_scsi, close_device, submit, reap, pause_device };
+const struct path blk_path = { "blk", open_blk, close_device, submit, reap, pause_device };
