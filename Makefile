@@ -6,7 +6,7 @@ DIST ?= dist
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=NVMET_FAST_CACHE)
 PYTHON := $(SUDO) python3 -B
 
-.PHONY: modules clean install uninstall deb lab shell test lint demo bench profile blktests fuzz docs
+.PHONY: modules clean install uninstall deb lab shell test lint demo bench profile blktests fuzz torture docs
 
 modules clean:
 	$(MAKE) -C $(KDIR) M=$(CURDIR) $@
@@ -46,6 +46,9 @@ blktests:
 
 fuzz:
 	$(PYTHON) -m selftests.lab fuzz $(ARGS)
+
+torture:
+	$(PYTHON) -m selftests.torture $(ARGS)
 
 docs:
 	sphinx-build -W Documentation $(DIST)/html
