@@ -35,23 +35,24 @@ int vhf_dev_attach(struct vhf_dev *dev, struct vhf_endpoint *ep)
 	return ret;
 }
 
-void vhf_dev_detach(struct vhf_dev *dev)
+int vhf_dev_detach(struct vhf_dev *dev)
 {
 	lockdep_assert_held(&dev->lock);
 	if (!dev->endpoint)
-		return;
-	vhf_vrings_stop(dev);
+		return 0;
+	if (vhf_vrings_stop(dev))
+		return -EINTR;
 	vhf_endpoint_detach(dev->endpoint);
 	dev->endpoint = NULL;
+	return 0;
 }
 
 /* The owner may have exited. Our reference keeps its mappings until the rings have drained. */
-static int anchor_release(struct inode *inode, struct file *file)
+static int dev_end(struct vhf_dev *dev)
 {
-	struct vhf_dev *dev = file->private_data;
-
 	scoped_guard(mutex, &dev->lock) {
-		vhf_dev_detach(dev);
+		if (vhf_dev_detach(dev))
+			return -EINTR;
 		vhf_vrings_free(dev);
 	}
 	if (dev->mm) {
@@ -63,6 +64,26 @@ static int anchor_release(struct inode *inode, struct file *file)
 	vhf_endpoint_put(dev->bound);
 	kvfree(dev->table);
 	kfree(dev);
+	return 0;
+}
+
+static void dev_end_work(struct work_struct *work)
+{
+	dev_end(container_of(work, struct vhf_dev, end_work));
+	/* Unloading waits for the workqueue, so the rest is safe. */
+	module_put(THIS_MODULE);
+}
+
+static int anchor_release(struct inode *inode, struct file *file)
+{
+	struct vhf_dev *dev = file->private_data;
+
+	/* One work item releases the files of all kernel threads, and must not wait for a drain. */
+	if (current->flags & PF_KTHREAD || dev_end(dev)) {
+		__module_get(THIS_MODULE);
+		INIT_WORK(&dev->end_work, dev_end_work);
+		queue_work(vhf_end_wq, &dev->end_work);
+	}
 	return 0;
 }
 

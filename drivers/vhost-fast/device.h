@@ -31,6 +31,7 @@ struct vhf_vring {
 	struct eventfd_ctx *call;
 	struct eventfd_ctx *error;
 	struct vhf_ring *ring;			/* while it runs */
+	bool stopping;				/* @ring has been told to drain */
 };
 
 struct vhf_dev {
@@ -49,6 +50,7 @@ struct vhf_dev {
 	struct work_struct broken_work;
 	bool closing;
 	struct file *anchor;		/* its release ends the device */
+	struct work_struct end_work;	/* or leaves that to this */
 	atomic_long_t lent_bytes;	/* to its rings' budgets */
 	int limited;			/* the log has been told that they ran short */
 
@@ -68,16 +70,17 @@ struct vhf_dev {
 };
 
 extern const struct file_operations vhf_fops;
+extern struct workqueue_struct *vhf_end_wq;
 
-/* All of these need the device's lock. */
+/* These need the device's lock. If a stop is killed (-EINTR), a later one must finish it. */
 long vhf_vring_ioctl(struct vhf_dev *dev, unsigned int cmd, void __user *arg);
 struct vhf_vring *vhf_vring_get(struct vhf_dev *dev, u32 index);
 int vhf_vring_start(struct vhf_dev *dev, struct vhf_vring *vring, bool resume);
-void vhf_vring_stop(struct vhf_dev *dev, struct vhf_vring *vring);
-void vhf_vrings_stop(struct vhf_dev *dev);
+int vhf_vring_stop(struct vhf_dev *dev, struct vhf_vring *vring);
+int vhf_vrings_stop(struct vhf_dev *dev);
 void vhf_vrings_free(struct vhf_dev *dev);
 int vhf_dev_attach(struct vhf_dev *dev, struct vhf_endpoint *ep);
-void vhf_dev_detach(struct vhf_dev *dev);
+int vhf_dev_detach(struct vhf_dev *dev);
 
 /* Only the owner may say anything about its address space. */
 static inline bool vhf_dev_is_mine(const struct vhf_dev *dev)

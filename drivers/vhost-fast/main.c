@@ -9,6 +9,8 @@ module_param(takeover, bool, 0444);
 MODULE_PARM_DESC(takeover, "Register as /dev/vhost-scsi, in place of the stock driver");
 
 struct workqueue_struct *vhf_wq;
+/* For closed devices that nobody waits for. Apart, because a drain may never end. */
+struct workqueue_struct *vhf_end_wq;
 
 static struct miscdevice misc = {
 	.minor	= MISC_DYNAMIC_MINOR,
@@ -18,14 +20,17 @@ static struct miscdevice misc = {
 
 static int __init vhf_init(void)
 {
-	int ret;
+	int ret = -ENOMEM;
 
 	vhf_wq = alloc_workqueue("vhost-fast", WQ_UNBOUND, 0);
 	if (!vhf_wq)
-		return -ENOMEM;
+		return ret;
+	vhf_end_wq = alloc_workqueue("vhost-fast-end", WQ_UNBOUND, 0);
+	if (!vhf_end_wq)
+		goto destroy_wq;
 	ret = vhf_configfs_init();
 	if (ret)
-		goto destroy_wq;
+		goto destroy_end_wq;
 	misc.name = takeover ? "vhost-scsi" : "vhost-fast";
 	ret = misc_register(&misc);
 	if (ret == -EEXIST) {
@@ -39,6 +44,8 @@ static int __init vhf_init(void)
 
 unregister_tree:
 	vhf_configfs_exit();
+destroy_end_wq:
+	destroy_workqueue(vhf_end_wq);
 destroy_wq:
 	destroy_workqueue(vhf_wq);
 	return ret;
@@ -49,6 +56,7 @@ static void __exit vhf_exit(void)
 {
 	misc_deregister(&misc);
 	vhf_configfs_exit();
+	destroy_workqueue(vhf_end_wq);
 	destroy_workqueue(vhf_wq);
 	/* The RCU callback that dropped a disk's last reference may still be in our code. */
 	rcu_barrier();

@@ -20,10 +20,15 @@ static struct vhf_ring *to_ring(struct blkfast_source *src)
 	return container_of(src, struct vhf_ring, source);
 }
 
+static inline bool is_halted(const struct vhf_ring *ring)
+{
+	return ring->stalled || ring->draining || READ_ONCE(ring->dev->broken);
+}
+
 /* Whatever ends one of these states wakes the source, so kicks do not matter meanwhile. */
 static inline bool may_take(struct vhf_ring *ring)
 {
-	if (unlikely(ring->full || ring->stalled || ring->draining || READ_ONCE(ring->dev->broken)))
+	if (unlikely(ring->full || is_halted(ring)))
 		return false;
 	return likely(!ring->ops->wanted) || ring->ops->wanted(ring);
 }
@@ -94,9 +99,13 @@ static inline void check_for_room(struct vhf_ring *ring)
 /* What a piece may need, in pages or as a buffer. A job is allowed the largest. */
 static inline u32 data_bytes(const struct vhf_cmd *cmd, bool submitted)
 {
+	/* Each segment holds a page, but for the header's and the reply's. */
+	int pages = clamp(cmd->chain.nr_segs - 2, 1, BLKFAST_MAX_VECS);
+	u32 bytes = pages * PAGE_SIZE;
+
 	if (unlikely(!submitted || cmd->left > BLKFAST_BUF_MAX))
-		return BLKFAST_BUF_MAX;
-	return cmd->left <= PAGE_SIZE ? PAGE_SIZE : roundup_pow_of_two(cmd->left);
+		return max_t(u32, bytes, BLKFAST_BUF_MAX);
+	return cmd->left <= PAGE_SIZE ? bytes : max_t(u32, bytes, roundup_pow_of_two(cmd->left));
 }
 
 static inline void activate(struct vhf_ring *ring, struct vhf_cmd *cmd, u64 now)
@@ -198,6 +207,20 @@ static void take_requests(struct vhf_ring *ring)
 	}
 }
 
+/* A full ring takes nothing, but a barrier may have nothing in it to wait for. */
+static noinline void place_barriers_when_full(struct vhf_ring *ring)
+{
+	int ret;
+
+	vhf_ring_enter(ring);
+	ret = vhf_split_refresh(&ring->split, &ring->view);
+	vhf_ring_leave(ring);
+	if (ret)
+		vhf_ring_fail(ring, ret, false);
+	else
+		place_barriers(ring);
+}
+
 static inline void settle(struct vhf_ring *ring)
 {
 	if (unlikely(ring->draining || !list_empty(&ring->barriers)))
@@ -210,6 +233,8 @@ static void ring_receive(struct blkfast_source *src)
 
 	if (may_take(ring))
 		take_requests(ring);
+	else if (!list_empty(&ring->barriers) && !is_halted(ring))
+		place_barriers_when_full(ring);
 	settle(ring);
 }
 

@@ -58,7 +58,7 @@ int vhf_vring_start(struct vhf_dev *dev, struct vhf_vring *vring, bool resume)
 
 	lockdep_assert_held(&dev->lock);
 	if (vring->ring)
-		return 0;
+		return vring->stopping ? -EBUSY : 0;
 	if (!vring->size || !vring->desc)
 		return -EINVAL;
 	/* A legacy guest's rings are in its own byte order. */
@@ -84,13 +84,30 @@ int vhf_vring_start(struct vhf_dev *dev, struct vhf_vring *vring, bool resume)
 	return 0;
 }
 
-/* The ring has been told to drain. */
-static void finish_stop(struct vhf_dev *dev, struct vhf_vring *vring)
+static void begin_stop(struct vhf_vring *vring)
 {
+	if (!vring->ring || vring->stopping)
+		return;
+	vring->stopping = true;
+	vhf_ring_drain(vring->ring);
+}
+
+int vhf_vring_stop(struct vhf_dev *dev, struct vhf_vring *vring)
+{
+	/*
+	 * The owner's own page faults can make this wait as long as it likes, and may end only
+	 * with its exit. So it is no hung task, and can be killed until it is exiting.
+	 */
+	unsigned int state = current->flags & PF_EXITING ? TASK_IDLE : TASK_IDLE | TASK_WAKEKILL;
 	struct vhf_ring *ring = vring->ring;
 
-	/* Not a hung task: the owner's own page faults can make this as long as it likes. */
-	wait_for_completion_state(&ring->drained, TASK_IDLE);
+	lockdep_assert_held(&dev->lock);
+	if (!ring)
+		return 0;
+	begin_stop(vring);
+	if (wait_for_completion_state(&ring->drained, state))
+		return -EINTR;
+	vring->stopping = false;
 	scoped_guard(mutex, &dev->rings_lock)
 		vring->ring = NULL;
 	vring->base = ring->split.next_avail;
@@ -100,30 +117,22 @@ static void finish_stop(struct vhf_dev *dev, struct vhf_vring *vring)
 		flush_work(&dev->broken_work);
 		dev->broken = NULL;
 	}
-}
-
-void vhf_vring_stop(struct vhf_dev *dev, struct vhf_vring *vring)
-{
-	lockdep_assert_held(&dev->lock);
-	if (!vring->ring)
-		return;
-	vhf_ring_drain(vring->ring);
-	finish_stop(dev, vring);
+	return 0;
 }
 
 /* All drain at once, since a request on one may be waiting for those on another. */
-void vhf_vrings_stop(struct vhf_dev *dev)
+int vhf_vrings_stop(struct vhf_dev *dev)
 {
 	struct vhf_vring *vring;
 	unsigned long index;
 
 	lockdep_assert_held(&dev->lock);
 	xa_for_each(&dev->vrings, index, vring)
-		if (vring->ring)
-			vhf_ring_drain(vring->ring);
+		begin_stop(vring);
 	xa_for_each(&dev->vrings, index, vring)
-		if (vring->ring)
-			finish_stop(dev, vring);
+		if (vhf_vring_stop(dev, vring))
+			return -EINTR;
+	return 0;
 }
 
 static int set_state(struct vhf_vring *vring, unsigned int cmd, u32 num)
@@ -205,7 +214,8 @@ long vhf_vring_ioctl(struct vhf_dev *dev, unsigned int cmd, void __user *arg)
 	case VHOST_SET_VRING_ADDR:
 		return set_addresses(vring, &u.addr);
 	case VHOST_GET_VRING_BASE:
-		vhf_vring_stop(dev, vring);
+		if (vhf_vring_stop(dev, vring))
+			return -EINTR;
 		u.state.num = vring->base;
 		return copy_to_user(arg, &u.state, sizeof(u.state)) ? -EFAULT : 0;
 	case VHOST_SET_VRING_KICK:

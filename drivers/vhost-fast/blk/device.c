@@ -75,10 +75,7 @@ static int set_running(struct vhf_dev *dev, void __user *arg)
 	if (IS_ERR(vring))
 		return PTR_ERR(vring);
 	/* Every stop completes all that was taken, so the used index is also the next to take. */
-	if (state.num)
-		return vhf_vring_start(dev, vring, true);
-	vhf_vring_stop(dev, vring);
-	return 0;
+	return state.num ? vhf_vring_start(dev, vring, true) : vhf_vring_stop(dev, vring);
 }
 
 static int check_attached(const struct vhf_dev *dev)

@@ -63,7 +63,8 @@ static int clear_endpoint(struct vhf_dev *dev)
 	struct vhf_vring *vring;
 	unsigned long index;
 
-	vhf_dev_detach(dev);
+	if (vhf_dev_detach(dev))
+		return -EINTR;
 	/* After a reset, QEMU says nothing about a ring that the guest no longer uses. */
 	xa_for_each(&dev->vrings, index, vring)
 		vring->desc = NULL;
