@@ -11,6 +11,7 @@ from selftests.integrity.faults import fail_each
 from selftests.target import KIB, MIB, write
 from selftests.vhost import endpoints
 from selftests.vhost.disks import cdb
+from selftests.vhost.test_scsi import LUN_RESET, QUERY_TASK_SET, SUCCEEDED
 from selftests.vhost.vmm import PAGE, PATIENCE_SECONDS, Buffer
 
 
@@ -99,6 +100,17 @@ def test_a_ring_takes_no_more_than_it_can_drain_soon(guest, hypervisor):
 
 
 @pytest.mark.kernels("stable")
+def test_scattered_sectors_count_as_the_pages_that_they_hold(guest, hypervisor):
+    vm = hypervisor.serve("blk", backends.linear(guest, backends.ram(guest)))
+    guest.run("dmsetup suspend --nolockfs linear")
+    request = vm.start_write(0, [vm.holding(bytes(512)) for _ in range(126)])
+    vm.ping()
+    assert held(blkfast.dump(guest, "connections")) >= 126 * PAGE
+    guest.run("dmsetup resume linear")
+    vm.succeed(request)
+
+
+@pytest.mark.kernels("stable")
 def test_idle_control_rings_do_not_crowd_requests_onto_one_poller(guest, hypervisor):
     hypervisor.configure(*(endpoints.disk("scsi", "null:1M", index) for index in range(2)))
     for index in range(2):
@@ -150,18 +162,53 @@ def test_page_faults_that_never_end_hold_no_disk(guest, hypervisor, kind):
 
 
 @pytest.mark.kernels("stable", "backports")
-@pytest.mark.parametrize("missing", ["data", "header"])
-def test_a_vmm_that_withholds_its_own_pages_can_be_killed(guest, hypervisor, missing):
+def test_a_vmm_that_withholds_its_own_pages_can_be_killed(guest, hypervisor, kind):
+    hypervisor.configure(endpoints.disk(kind, backends.ram(guest)))
+    for missing, doing in (("header", None), ("data", None), ("data", "stop"), ("data", "close")):
+        vm = hypervisor.attach(kind)
+        assert vm.read(0, 512) == bytes(512)
+        page = vm.allocate(PAGE)
+        vm.tell("withhold", page.address, page.size)
+        if missing == "data":
+            vm.start_read(0, [page])
+        else:
+            vm.submit(vm.first_queue, [Buffer(page.address, 51)], [vm.allocate(108)])
+        assert vm.ask("faulted", 60000) == [1]
+        if doing:
+            vm.tell(doing)
+            vm.answers_within(0)
+            guest.wait_for(f"grep -q vhf_vring /proc/{vm.pid}/stack")
+        hypervisor.end(vm)
+    guest.wait_for(f"[ $(<{endpoints.ROOT}/{kind}/{endpoints.name(kind)}/attached) = 0 ]")
+
+
+@pytest.mark.kernels("stable", "backports")
+def test_a_drain_does_not_keep_kernel_threads_from_closing_files(guest, hypervisor):
     vm = hypervisor.serve("blk", backends.ram(guest))
     page = vm.allocate(PAGE)
     vm.tell("withhold", page.address, page.size)
-    if missing == "data":
-        vm.start_read(0, [page])
-    else:
-        vm.submit(0, [Buffer(page.address, 16)], [vm.allocate(1)])
+    vm.start_read(0, [page])
     assert vm.ask("faulted", 60000) == [1]
-    hypervisor.end(vm)
+    vm.tell("abandon")
+    assert vm.ask("collected", 60000) == [1]
+    guest.wait_for("grep -qs vhf_vring /proc/[0-9]*/stack")
+    assert vm.ask("collected", 60000) == [1]
+    vm.tell("supply")
+    vm.answers_within(0)
     assert hypervisor.attach("blk").read(0, 512) == bytes(512)
+
+
+def test_task_management_passes_a_ring_that_a_stuck_lun_has_filled(guest, hypervisor):
+    stuck = backends.linear(guest, backends.ram(guest))
+    hypervisor.configure(endpoints.disk("scsi", stuck), endpoints.lun("null:1M", 1), limit(1))
+    vm = hypervisor.attach("scsi")
+    guest.run("dmsetup suspend --nolockfs linear")
+    request = vm.start_write(0, [vm.holding(bytes(512))])
+    assert vm.outcome(vm.start_management(QUERY_TASK_SET)) == SUCCEEDED
+    vm.lun = 1
+    assert vm.outcome(vm.start_management(LUN_RESET)) == 0
+    guest.run("dmsetup resume linear")
+    vm.succeed(request)
 
 
 def test_each_allocation_from_open_to_the_first_requests_fails_once(guest, hypervisor, kind):

@@ -30,6 +30,7 @@
 
 #define LINE_BYTES	1024
 #define IOCTL_BYTES	4096
+#define COLLECT_MS	100
 #define SEPARATORS	"\n "
 
 #define answer(...) \
@@ -205,6 +206,7 @@ static void do_withhold(void)
 	struct uffdio_register area = { .mode = UFFDIO_REGISTER_MODE_MISSING };
 	struct uffdio_api api = { .api = UFFD_API };
 	uint64_t size;
+	int fd;
 
 	area.range.start = (uintptr_t)next_range(&size);
 	area.range.len = size;
@@ -212,8 +214,10 @@ static void do_withhold(void)
 	if (faults < 0 || ioctl(faults, UFFDIO_API, &api) || ioctl(faults, UFFDIO_REGISTER, &area))
 		err(1, "cannot use userfaultfd");
 	/* When a process ends, its highest descriptor is released first. Let that be the device. */
-	if (fcntl(device.fd, F_DUPFD, faults) < 0)
-		err(1, "cannot duplicate the device");
+	fd = fcntl(device.fd, F_DUPFD, faults);
+	if (fd < 0 || close(device.fd))
+		err(1, "cannot move the device");
+	device.fd = fd;
 }
 
 static void do_faulted(void)
@@ -224,6 +228,47 @@ static void do_faulted(void)
 static void do_supply(void)
 {
 	close(faults);
+}
+
+/* Leave a descriptor in a socket that holds itself, for the kernel's collector to release. */
+static void abandon(int fd)
+{
+	union {
+		struct cmsghdr header;
+		char room[CMSG_SPACE(2 * sizeof(int))];
+	} control = { .header = { CMSG_LEN(2 * sizeof(int)), SOL_SOCKET, SCM_RIGHTS } };
+	struct msghdr message = { .msg_control = &control, .msg_controllen = sizeof(control) };
+	int pair[2];
+
+	if (socketpair(AF_UNIX, SOCK_DGRAM, 0, pair))
+		err(1, "socketpair");
+	memcpy(CMSG_DATA(&control.header), (int []) { fd, pair[1] }, 2 * sizeof(int));
+	if (sendmsg(pair[0], &message, 0) < 0)
+		err(1, "sendmsg");
+	close(fd);
+	close(pair[1]);
+	close(pair[0]);
+}
+
+static void do_abandon(void)
+{
+	abandon(device.fd);
+}
+
+static void do_collected(void)
+{
+	int ends[2], rounds = next_number() / COLLECT_MS;
+	bool released = false;
+
+	if (pipe(ends))
+		err(1, "pipe");
+	abandon(ends[1]);
+	while (!released && rounds--) {
+		close(socket(AF_UNIX, SOCK_DGRAM, 0));	/* starts the collector */
+		released = poll(&(struct pollfd) { .fd = ends[0] }, 1, COLLECT_MS) > 0;
+	}
+	close(ends[0]);
+	answer(released);
 }
 
 static void do_ring(void)
@@ -330,6 +375,8 @@ static const struct {
 	{ "withhold", do_withhold },	/* ADDRESS SIZE: page faults there do not end */
 	{ "faulted", do_faulted },	/* MS = whether one waits */
 	{ "supply", do_supply },	/* they end after all, with zeroes */
+	{ "abandon", do_abandon },	/* have a kernel thread close the device */
+	{ "collected", do_collected },	/* MS = whether one closes a pipe in that way */
 	{ "ring", do_ring },		/* RING SIZE = its three addresses */
 	{ "add", do_add },		/* RING HEAD */
 	{ "publish", do_publish },	/* RING */
