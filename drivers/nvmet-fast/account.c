@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * What each host may hold. A host that has not proved its NQN is told apart by its address too,
- * so that a stranger elsewhere who claims that name spends nothing of its allowance.
+ * so that a stranger elsewhere who connects under that name has an allowance of its own.
  */
 #include <linux/slab.h>
 
 #include "account.h"
+#include "auth/auth.h"
 #include "command.h"
 #include "ctrl.h"
 
@@ -58,6 +59,7 @@ static struct nvf_account *account_get(const char *hostnqn, u64 origin, enum nvf
 	account->buffers.parent = parent ? &parent->buffers : NULL;
 	account->quiet_until = jiffies;
 	nvf_resv_line_init(&account->resv_line);
+	nvf_auth_line_init(&account->auth_line);
 	found = rb_find_add(&account->node, &accounts, compare_accounts);
 	if (found) {
 		kfree(account);
@@ -169,8 +171,6 @@ bool nvf_account_may_overdraw(struct nvf_queue *queue, const u16 *pages_held)
 {
 	const u16 **vacant = NULL;
 
-	/* The tick reports it. */
-	nvf_queue_start_ticking(queue);
 	if (*pages_held)
 		return false;
 	for (int i = 0; i < ARRAY_SIZE(queue->overdrawn); i++) {
@@ -182,6 +182,16 @@ bool nvf_account_may_overdraw(struct nvf_queue *queue, const u16 *pages_held)
 	if (vacant)
 		*vacant = pages_held;
 	return vacant;
+}
+
+/*
+ * The queue has a buffer out, whose release wakes it. The tick finds what the host's other queues
+ * have freed. Looking more often would let a host load the poller without sending anything.
+ */
+void nvf_account_await_buffers(struct nvf_queue *queue)
+{
+	queue->waiting = true;
+	nvf_queue_start_ticking(queue);
 }
 
 void nvf_account_report_buffers(const struct nvf_queue *queue)

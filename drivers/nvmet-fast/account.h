@@ -4,7 +4,8 @@
 
 #include <linux/rbtree.h>
 
-#include "reservation.h"
+#include "config.h"
+#include "line.h"
 
 /* How far a host's NQN can be believed. */
 enum nvf_standing {
@@ -29,7 +30,8 @@ struct nvf_account {
 
 	struct blkfast_budget buffers;
 	unsigned long quiet_until;	/* about the buffers */
-	struct nvf_resv_line resv_line;
+	struct nvf_line resv_line;
+	struct nvf_line auth_line;
 };
 
 /* Under nvf_config_lock. */
@@ -43,6 +45,7 @@ void nvf_account_remove_queue(struct nvf_account *account);
 /* On a poller. */
 u16 nvf_account_grant_queues(const struct nvf_queue *admin, unsigned int wanted);
 bool nvf_account_may_overdraw(struct nvf_queue *queue, const u16 *pages_held);
+void nvf_account_await_buffers(struct nvf_queue *queue);
 void nvf_account_report_buffers(const struct nvf_queue *queue);
 
 #endif

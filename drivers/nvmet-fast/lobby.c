@@ -8,6 +8,7 @@
 #include <linux/rbtree.h>
 #include <linux/slab.h>
 
+#include "auth/auth.h"
 #include "lobby.h"
 
 /*
@@ -33,6 +34,7 @@ struct nvf_party {
 	struct rb_node node;
 	u64 origin;
 	struct crowd crowd;
+	struct nvf_line auth_line;
 };
 
 static DEFINE_SPINLOCK(lobby_lock);	/* covers these three, and nvf_queue.lobby */
@@ -62,6 +64,7 @@ int nvf_lobby_arrive(struct nvf_queue *queue)
 		return -ENOMEM;
 	fresh->origin = queue->origin;
 	INIT_LIST_HEAD(&fresh->crowd.waiting);
+	nvf_auth_line_init(&fresh->auth_line);
 
 	guard(spinlock)(&lobby_lock);
 	if (everyone.nr_in_transit >= MAX_IN_TRANSIT)
@@ -74,6 +77,11 @@ int nvf_lobby_arrive(struct nvf_queue *queue)
 	everyone.nr_in_transit++;
 	queue->lobby.party = party;
 	return 0;
+}
+
+struct nvf_line *nvf_lobby_auth_line(const struct nvf_queue *queue)
+{
+	return &queue->lobby.party->auth_line;
 }
 
 static void crowd_add(struct crowd *crowd, struct list_head *node)

@@ -169,6 +169,7 @@ static void queue_close(struct nvf_queue *queue)
 	if (queue->live)
 		nvf_ctrl_lose_queue(queue);
 	queue->transport->close(queue);
+	nvf_auth_cancel(queue);
 	nvf_queue_release_fifo(&queue->received);
 	nvf_queue_release_fifo(&queue->parked);
 	nvf_queue_release_all(&queue->event_requests);

@@ -7,6 +7,7 @@
 #define NVF_MAX_REGISTRANTS	256
 #define NVF_MAX_NOTICES		64
 
+struct nvf_line;
 struct nvf_log;
 
 /* Reservation notifications, by their type in the log and their bit in the mask. */
@@ -29,13 +30,6 @@ struct nvf_notices {
 	u8 masks[NVF_MAX_NSID + 1];	/* by NSID; the admin queue's poller writes them too */
 };
 
-/* One host's reservation commands. The first stays in line while it runs. */
-struct nvf_resv_line {
-	spinlock_t lock;		/* covers the list */
-	struct list_head requests;
-	struct work_struct work;
-};
-
 /* reservation.c: under nvf_config_lock. */
 int nvf_resv_prepare(struct nvf_ns_config *config, u32 identity);
 void nvf_resv_forget(struct nvf_ns_config *config);
@@ -49,12 +43,9 @@ u16 nvf_resv_report(struct nvf_req *req);
 
 /* reservation_abort.c */
 void nvf_resv_abort_commands(struct nvf_ctrl *victim, struct nvf_ns *ns);
-void nvf_resv_finish(struct nvf_req *req);
-void nvf_resv_look_again(struct nvf_queue *queue);
-
-/* reservation_work.c */
-void nvf_resv_line_init(struct nvf_resv_line *line);
+void nvf_resv_line_init(struct nvf_line *line);
 void nvf_resv_submit(struct nvf_req *req);
+void nvf_resv_look_again(struct nvf_queue *queue);
 
 /* reservation_notice.c */
 void nvf_resv_notify(struct nvf_ctrl *ctrl, u32 nsid, enum nvf_notice_type type);

@@ -10,6 +10,7 @@
  */
 #include <linux/slab.h>
 
+#include "account.h"
 #include "command.h"
 #include "ctrl.h"
 #include "fence.h"
@@ -97,7 +98,7 @@ static bool must_wait(const struct nvf_req *req)
 }
 
 /* A reservation command has run. It waits on its poller, so a frozen backend ties up no worker. */
-void nvf_resv_finish(struct nvf_req *req)
+static void finish(struct nvf_req *req)
 {
 	if (must_wait(req)) {
 		list_add_tail(&req->node, &req->queue->preemptions);
@@ -115,5 +116,26 @@ void nvf_resv_look_again(struct nvf_queue *queue)
 
 	list_splice_init(&queue->preemptions, &waiting);
 	list_for_each_entry_safe(req, next, &waiting, node)
-		nvf_resv_finish(req);
+		finish(req);
+}
+
+static void run(struct nvf_req *req)
+{
+	req->status = req->op->work(req);
+}
+
+static void worked(struct blkfast_msg *msg)
+{
+	finish(container_of(msg, struct nvf_req, worked));
+}
+
+void nvf_resv_line_init(struct nvf_line *line)
+{
+	nvf_line_init(line, nvf_resv_wq, run, worked);
+}
+
+/* On the poller, for any reservation command. */
+void nvf_resv_submit(struct nvf_req *req)
+{
+	nvf_line_join(&req->queue->ctrl->account->resv_line, req);
 }

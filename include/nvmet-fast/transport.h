@@ -148,7 +148,7 @@ struct nvf_queue {
 	struct key *psk;		/* with TLS; the transport sets it before any command */
 	struct nvf_pending *pending;	/* a Connect whose host has yet to authenticate */
 	struct nvf_auth *auth;		/* a worker's while @authenticating */
-	bool authenticating;
+	struct nvf_req *authenticating;
 	bool authenticated;
 	const char *dismissal;		/* why it will be stopped at @connect_deadline */
 

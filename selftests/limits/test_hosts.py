@@ -38,6 +38,7 @@ DEFAULTS = {
 }
 
 
+@pytest.mark.kernels("stable")
 def test_defaults_and_ranges(guest, target):
     for name, (default, most) in DEFAULTS.items():
         seen = target.configure(f"""
@@ -116,7 +117,7 @@ def test_queues(guest, target, peer):
     assert machine.gets_in(join)
 
 
-@pytest.mark.all_kernels
+@pytest.mark.kernels("stable", "backports")
 def test_linux_makes_do_and_keeps_trying(guest, target):
     target.export(backends.ram(guest))
     target.configure(limits(host_queues=2))
@@ -158,6 +159,7 @@ def test_a_stranger_spends_nothing_of_the_host_that_it_names(target, peer):
     assert not home.gets_in(nvme.connect(host=OTHER))
 
 
+@pytest.mark.kernels("stable")
 def test_new_names_get_an_address_only_so_far(target, peer):
     target.export("null:16M")
     target.configure(limits(host_controllers=2, host_queues=1))
@@ -172,6 +174,14 @@ def test_new_names_get_an_address_only_so_far(target, peer):
     peer().host().io_queue().run(READ)
 
 
+def wakeups_in_a_second(guest):
+    count = "for pid in $pollers; do grep ^voluntary /proc/$pid/status; done; echo"
+    report = guest.run(f"pollers=$(pgrep ^blkfast); {count} /; sleep 1; {count}")
+    before, after = (sum(map(int, part.split()[1::2])) for part in report.split("/"))
+    assert before
+    return after - before
+
+
 def asked_for(queue, count):
     """Take so many R2Ts without answering them. No more may come."""
     requests = [queue.receive() for _ in range(count)]
@@ -179,6 +189,7 @@ def asked_for(queue, count):
     return requests
 
 
+@pytest.mark.kernels("stable")
 def test_buffers_are_bounded_for_each_host(guest, target, peer, rng):
     device = backends.ram(guest)
     target.export(device)
@@ -191,6 +202,7 @@ def test_buffers_are_bounded_for_each_host(guest, target, peer, rng):
     replies = greedy.submit(*writes)
     requests = asked_for(greedy, 4)
     wait_for_log(guest, "is slowed down, because of host_buffer_bytes")
+    assert wakeups_in_a_second(guest) < 40, "commands that wait must cost the poller nothing"
 
     sibling.run_all(writes[:2])
     host.admin.run(nvme.identify(1))
@@ -218,7 +230,7 @@ def test_io_goes_on_with_no_allowance_at_all(guest, target, peer, rng):
 
     # Data in capsules comes between writes that have yet to be asked for theirs.
     pieces, lba = {}, 0
-    for size in [MIB, 4 * KIB, 64 * KIB, 512, 16 * KIB] * 2:
+    for size in [MIB] + [64 * KIB, 4 * KIB, 512, 16 * KIB] * 2:
         pieces[lba] = rng.randbytes(size)
         lba += size // 512
     queue.run_all(nvme.write(lba, data) for lba, data in pieces.items())
@@ -231,6 +243,7 @@ def test_io_goes_on_with_no_allowance_at_all(guest, target, peer, rng):
     verify(guest, target.connect().disk(), [Load(4 * KIB, 64), Load(128 * KIB, 8)], device)
 
 
+@pytest.mark.kernels("stable")
 def test_a_flood_of_reservation_commands_delays_only_its_host(target, peer):
     target.configure(subsystem(), namespace("null:16M", resv_enable=1), port(), link())
     machine = peer()

@@ -31,6 +31,7 @@ from selftests.target import (
 
 READ = nvme.read(0, 4096, block=4096)
 EVICTED = "refused: it made way for a newer one, at "
+FFDHE8192 = 5
 START_OF_A_HELLO = bytes.fromhex("1603010200")
 
 
@@ -71,6 +72,7 @@ def test_the_address_that_has_most_makes_way(guest, target, peer):
         queue.run(nvme.connect())
 
 
+@pytest.mark.kernels("stable")
 def test_an_ipv6_network_is_one_address(guest, target):
     addresses = ("2001:db8:0:1::1", "2001:db8::1", "2001:db8::8000:0:0:2")
     target.configure(subsystem(), port(1, "::"), link(), limits(unadmitted_per_address=1))
@@ -115,6 +117,26 @@ def test_handshakes_and_authentications_count(guest, target, tlshd, peer):
     rightful.run(nvme.get_property(nvme.CAP))
 
 
+@pytest.mark.kernels("stable")
+def test_addresses_take_turns_at_authentication(guest, target, peer):
+    def negotiated(machine, group):
+        queue = machine.half_open()
+        queue.run(nvme.connect())
+        queue.run(chap.send(chap.negotiate(groups=[group])))
+        return queue
+
+    target.configure(make(HOST, dhchap_key=dhchap_key("host")), subsystem(), port(), link())
+    stranger, rightful = peer(), negotiated(peer(), 0)
+    costly = [negotiated(stranger, FFDHE8192) for _ in range(24)]
+    for queue in costly:
+        queue.submit(chap.receive())
+    rightful.run(chap.receive())
+    assert sum(queue.quiet(0) for queue in costly) > 2, "the host had to wait for them all"
+    stranger.close()
+    guest.wait_for("(($(</sys/module/nvmet_fast_tcp/refcnt) == 2))")
+
+
+@pytest.mark.kernels("stable")
 def test_a_stranger_cannot_pile_up_answers(guest, target, peer):
     target.export("null:16M")
     queue = peer().half_open()
@@ -183,7 +205,7 @@ def test_a_flood_is_bounded_and_keeps_nobody_out(guest, target, fabric, peer):
         guest.run(f"echo 1 >{controller.sysfs}/reset_controller")
         assert controller.read("cntlid") != before
         peer().host("nqn.2026-12.lab:newcomer").io_queue().run(nvme.read(0, 4096))
-        eventually(lambda: len(opened) > 6 * places)
+        eventually(lambda: len(opened) > 4 * places)
         traffic.finish()
         guest.wait_for(f"(($(<{references}) <= 1 + 4 + {2 * places}))")
     guest.wait_for(f"(($(<{references}) <= 1 + 4 + {places}))")

@@ -4,6 +4,7 @@
 #define _NVF_AUTH_H
 
 #include "../config.h"
+#include "../line.h"
 #include "crypto.h"
 
 /* Stands for a key that was refused. Stock nvmet too stores it, and then keeps its host out. */
@@ -31,6 +32,8 @@ void nvf_auth_exit(void);
 u64 nvf_auth_length(const struct nvf_req *req);
 u16 nvf_auth_check(const struct nvf_req *req);
 void nvf_auth_execute(struct nvf_req *req);
+void nvf_auth_line_init(struct nvf_line *line);
+void nvf_auth_cancel(struct nvf_queue *queue);
 void nvf_auth_free(struct nvf_queue *queue);
 
 /* keys.c. All need nvf_config_lock. */

@@ -2,15 +2,17 @@
 /*
  * Authentication Send and Receive. A queue runs one at a time, on a worker, which meanwhile
  * owns queue->auth. The workers are few and not nvf_wq's, because anyone who knows a host's NQN
- * can ask for a modular power.
+ * can ask for a modular power. Addresses, and hosts that are in, take turns at them.
  */
 #include <compat/auth.h>
 #include <crypto/kpp.h>
 #include <crypto/utils.h>
 #include <linux/random.h>
 
+#include "../account.h"
 #include "../command.h"
 #include "../ctrl.h"
+#include "../lobby.h"
 #include "auth.h"
 
 #define PROTOCOL_VERSION	1	/* in both SPSP fields */
@@ -261,7 +263,7 @@ static void auth_worked(struct blkfast_msg *msg)
 	struct nvf_req *req = container_of(msg, struct nvf_req, worked);
 	struct nvf_queue *queue = req->queue;
 
-	queue->authenticating = false;
+	queue->authenticating = NULL;
 	if (!queue->live && queue->ctrl)
 		nvf_queue_admit(queue);
 	if (queue->auth && queue->auth->chap.step == NVF_DHCHAP_FAILED)
@@ -273,9 +275,8 @@ static void auth_worked(struct blkfast_msg *msg)
 	nvf_req_complete(req, req->status);
 }
 
-static void auth_work(struct work_struct *work)
+static void auth_work(struct nvf_req *req)
 {
-	struct nvf_req *req = container_of(work, struct nvf_req, work);
 	struct nvf_queue *queue = req->queue;
 	bool had_failed = queue->auth && queue->auth->chap.why;
 
@@ -287,8 +288,16 @@ static void auth_work(struct work_struct *work)
 		req->status = grant(queue);
 	if (queue->auth && queue->auth->chap.why && !had_failed)
 		report_failure(queue);
-	req->worked.fn = auth_worked;
-	blkfast_post(&queue->source, &req->worked);
+}
+
+void nvf_auth_line_init(struct nvf_line *line)
+{
+	nvf_line_init(line, auth_wq, auth_work, auth_worked);
+}
+
+static struct nvf_line *line_of(const struct nvf_queue *queue)
+{
+	return queue->live ? &queue->ctrl->account->auth_line : nvf_lobby_auth_line(queue);
 }
 
 u64 nvf_auth_length(const struct nvf_req *req)
@@ -316,9 +325,19 @@ void nvf_auth_execute(struct nvf_req *req)
 		nvf_req_complete(req, SEQUENCE_ERROR_RETRY);
 		return;
 	}
-	queue->authenticating = true;
-	INIT_WORK(&req->work, auth_work);
-	queue_work(auth_wq, &req->work);
+	queue->authenticating = req;
+	nvf_line_join(line_of(queue), req);
+}
+
+/* The queue is closing, and must not stay for as long as its line is. */
+void nvf_auth_cancel(struct nvf_queue *queue)
+{
+	struct nvf_req *req = queue->authenticating;
+
+	if (req && nvf_line_withdraw(line_of(queue), req)) {
+		queue->authenticating = NULL;
+		nvf_req_release(req);
+	}
 }
 
 int nvf_auth_init(void)
