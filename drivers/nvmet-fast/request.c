@@ -36,7 +36,10 @@ bool nvf_req_capsule_buffer(struct nvf_req *req)
 		req->buf = queue->spare;
 		return true;
 	}
-	nvf_queue_retry(queue);
+	if (queue->cache.denied && queue->spare_lent)
+		nvf_account_await_buffers(queue);
+	else
+		nvf_queue_retry(queue);
 	return false;
 }
 EXPORT_SYMBOL_GPL(nvf_req_capsule_buffer);
@@ -59,7 +62,7 @@ static bool get_buffer(struct nvf_req *req)
 	if (unlikely(!req->buf) && queue->cache.denied) {
 		/* The reserve is for when the machine is short, not one host. */
 		if (!nvf_account_may_overdraw(queue, account)) {
-			nvf_queue_retry(queue);
+			nvf_account_await_buffers(queue);
 			return false;
 		}
 		req->buf = blkfast_cache_overdraw(&queue->cache, req->len);
