@@ -203,6 +203,13 @@ def test_a_start_that_the_ramp_does_not_cover_is_reported(bench, monkeypatch, ra
         assert ("up to 8.0 s late" in text) == spoilt
 
 
+@pytest.mark.parametrize("more", ["", "--guest b:/dev/sdb"])
+def test_unlike_numbers_of_guests_are_reported(bench, more):
+    guests = f"--guest a:/dev/sdb --stock-guest a:/dev/sdc {more}"
+    printed = bench.run(f"bench {guests} --destroy-data --case vm-drive").stdout
+    assert ("guests, 1 and 2" in printed) == bool(more)
+
+
 def test_a_refused_port_is_undone(bench):
     message = bench.run("bench --target nvmet-fast --port 4420", 1).stderr
     assert os.strerror(errno.EADDRINUSE) in message and "nvmetctl port" not in message

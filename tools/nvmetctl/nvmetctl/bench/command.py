@@ -15,6 +15,7 @@ from .. import output, state, system
 from ..commands import common
 from ..errors import Error, Invalid
 from ..model import Address
+from ..observe.text import counted
 from . import report, results, session
 from .cases import CASES, OURS, PROFILES, STOCK, TARGETS, WORKLOADS, Point
 from .journal import Journal
@@ -134,7 +135,8 @@ def _benchmark(request: session.Request, name: str, dry_run: bool, as_json: bool
     try:
         with session.session(request) as running:
             seconds = len(running.points) * profile.repeats * (profile.ramp + profile.runtime)
-            output.note(f"{len(running.points)} points, which take over {_duration(seconds)}")
+            planned = counted(len(running.points), "point")
+            output.note(f"{planned} to measure, in more than {_duration(seconds)}")
             if dry_run and as_json:
                 output.print_json([dataclasses.asdict(point) for point in running.points])
             elif dry_run:

@@ -8,8 +8,8 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from .. import output
-from .cases import CASES, OURS, STOCK, WORKLOADS, Point
-from .results import LATE, Result, Results
+from .cases import CASES, OURS, STOCK, TARGETS, WORKLOADS, Point
+from .results import LATE, Result, Results, guest_of
 
 Table = list[list[str]]  # the first row has the headings
 
@@ -47,6 +47,13 @@ def _cautions(results: Results) -> Iterator[str]:
         yield (
             f"fio ran up to {delay} late, so the cores were counted partly without load, and "
             "IOPS per core are too high. Give a longer --ramp than that."
+        )
+    roles = [machine.role for machine in results.machines]
+    stock, ours = (sum(role.startswith(guest_of(each)) for role in roles) for each in TARGETS)
+    if stock and ours and stock != ours:
+        yield (
+            f"Stock and nvmet-fast had unlike numbers of guests, {stock} and {ours}, so not "
+            "every VM case compares like with like."
         )
     if any(machine.is_target and machine.fio for machine in results.machines):
         yield (

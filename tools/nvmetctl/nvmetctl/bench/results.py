@@ -12,6 +12,11 @@ FORMAT = 1
 LATE = "fio's longest delay"  # a key of `settings`, present if the delay spoils the figures
 
 
+def guest_of(target: str) -> str:
+    """How the role of that target's guests starts."""
+    return f"guest of {target},"
+
+
 @dataclass
 class Machine:
     name: str

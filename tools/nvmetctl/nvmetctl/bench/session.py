@@ -17,7 +17,7 @@ from ..model import Address
 from . import cases, cpu, fio, guards, hosts
 from .cases import CASES, OURS, STOCK, WORKLOADS, Point, Profile
 from .journal import Journal
-from .results import LATE, Machine, Result, Results
+from .results import LATE, Machine, Result, Results, guest_of
 from .stage import Stage
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -101,7 +101,7 @@ class Session:
         for target in request.targets:
             for destination, disk in request.guests[target]:
                 opened.append(guest := hosts.Guest(destination, request.ssh_config))
-                machines.append(guest.probe(f"guest of {target}, with {disk}", boot_id))
+                machines.append(guest.probe(f"{guest_of(target)} with {disk}", boot_id))
                 guest.use_disk(disk)
                 self._guests.setdefault(target, []).append(guest)
         return machines
