@@ -10,7 +10,7 @@ import select
 import socket
 import struct
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from selftests import rawcommands as nvme
@@ -119,7 +119,7 @@ class Queue:
         self.max_data = 0  # in one H2CData PDU; a test may lower it
         self.cut: Callable[[bytes], Iterable[bytes]] | None = None  # into TCP segments
         self.pending: dict[int, Reply] = {}
-        self._ids = itertools.cycle(range(1, 0xFFFF))
+        self.ids: Iterator[int] = itertools.cycle(range(1, 0xFFFF))  # for commands
         if initialize:
             self.initialize()
 
@@ -128,6 +128,7 @@ class Queue:
         pdu = self.receive()
         version, padding, digests, self.max_data = struct.unpack_from("<HBBI", pdu.specific)
         assert (pdu.type, version, padding, digests) == (Type.IC_RESPONSE, 0, 0, self.digests)
+        assert not any(pdu.specific[8:]) and not pdu.flags
         assert self.max_data >= 4096 and self.max_data % 4 == 0
 
     def close(self) -> None:
@@ -152,7 +153,7 @@ class Queue:
 
     def capsule(self, command: Command) -> tuple[Reply, bytes]:
         """Expect a reply to a command, and return the PDU that is still to be sent."""
-        command_id = next(self._ids)
+        command_id = next(self.ids)
         reply = self.pending[command_id] = Reply(command)
         data = command.data if command.in_capsule else b""
         return reply, self.pdu(Type.COMMAND, command.entry(command_id), data)
@@ -163,7 +164,7 @@ class Queue:
 
     def data_pdus(self, r2t: Pdu) -> list[bytes]:
         """The PDUs that answer an R2T."""
-        assert r2t.type == Type.R2T
+        assert r2t.type == Type.R2T and not any(r2t.specific[12:])
         command_id, tag, start, length = struct.unpack_from("<HHII", r2t.specific)
         reply, end = self.pending[command_id], start + length
         assert start == reply.requested < end <= len(reply.command.data)
@@ -193,7 +194,7 @@ class Queue:
         whole = common + self._read(total - 8)
         specific, data = whole[8:length], b""
         if kind == Type.C2H_TERMINATE:
-            assert flags == 0 and total <= 152
+            assert flags == start == 0 and total <= 152 and not any(specific[6:])
             status, information = struct.unpack_from("<HI", specific)
             raise Terminated(Fatal(status), information, whole[length:])
 
@@ -203,10 +204,10 @@ class Queue:
             assert whole[length : length + 4] == digest(whole[:length])
             length += 4
         if kind != Type.C2H_DATA:
-            assert total == length
+            assert total == length and not start and not flags & ~HEADER_DIGEST
         else:
             assert start >= length and start % self.alignment == 0
-            assert not any(whole[length:start])
+            assert not any(whole[length:start] + specific[2:4] + specific[12:]) and flags < 16
             data = whole[start:]
             if flags & DATA_DIGEST:
                 data, received = data[:-4], data[-4:]
@@ -229,11 +230,16 @@ class Queue:
                 self.pending.pop(command_id).status = Status.SUCCESS
         else:
             assert pdu.type == Type.RESPONSE
-            result, head, command_id, status = struct.unpack("<QH2xHH", pdu.specific)
-            reply = self.pending.pop(command_id)
-            reply.result, reply.head = result, head
-            reply.status, reply.do_not_retry = status >> 1 & 0x7FF, bool(status >> 15)
-            assert reply.status or len(reply.data) == reply.command.length
+            self._complete(pdu.specific)
+
+    def _complete(self, completion: bytes) -> int:
+        """Return the id of the command. One that has failed must have brought no data."""
+        result, head, command_id, status = struct.unpack("<QH2xHH", completion)
+        reply = self.pending.pop(command_id)
+        reply.result, reply.head = result, head
+        reply.status, reply.do_not_retry = status >> 1 & 0x7FF, bool(status >> 15)
+        assert len(reply.data) == (0 if reply.status else reply.command.length)
+        return int(command_id)
 
     def submit(self, *commands: Command) -> list[Reply]:
         """Send commands in one piece, without waiting."""

@@ -106,7 +106,7 @@ class Queue(rawhost.Queue):
         key, flags, length = MPA.unpack(self._read(MPA.size))
         reply = self._read(length)
         record_format, value = struct.unpack_from("<HH", reply, 4)
-        assert (key, record_format) == (b"MPA ID Rep Frame", 0)
+        assert (key, record_format) == (b"MPA ID Rep Frame", 0) and not any(reply[8:])
         if flags & MPA_REJECT:
             self.close()
             raise Rejected(Reject(value))
@@ -121,7 +121,7 @@ class Queue(rawhost.Queue):
         return _frame(struct.pack(">BB4xIII", *control, 0, self._sent, 0) + data)
 
     def capsule(self, command: Command) -> tuple[Reply, bytes]:
-        command_id = next(self._ids)
+        command_id = next(self.ids)
         reply = self.pending[command_id] = Reply(command)
         entry, length = command.entry(command_id), len(command.data) or command.length
         fits = self._queue_id and 0 < len(command.data) <= self.inline_size
@@ -172,13 +172,9 @@ class Queue(rawhost.Queue):
             self.answer_reads()
 
     def _on_response(self, response: bytes, invalidated: int | None) -> None:
-        result, head, command_id, status = struct.unpack("<QH2xHH", response)
+        command_id = self._complete(response)
         assert invalidated == self._invalidations.pop(command_id)
         self._fetched.pop(command_id, None)
-        reply = self.pending.pop(command_id)
-        reply.result, reply.head = result, head
-        reply.status, reply.do_not_retry = status >> 1 & 0x7FF, bool(status >> 15)
-        assert len(reply.data) == (0 if reply.status else reply.command.length)
 
     def step(self) -> None:
         """Receive one segment and act on it."""
