@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The host's side of DH-HMAC-CHAP for a raw queue, without a Diffie-Hellman group."""
+"""The host's side of DH-HMAC-CHAP for a raw queue."""
 
 import enum
+import hashlib
 import hmac
 import struct
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ MUST_AUTHENTICATE = 1 << 17  # in Connect's result
 PROTOCOL = 0xE9 << 24 | 1 << 16 | 1 << 8
 TRANSACTION = 0x1234
 HASHES = {1: "sha256", 2: "sha384", 3: "sha512"}
+GENERATOR = 2  # of every Diffie-Hellman group
 
 
 class Failure(enum.IntEnum):
@@ -59,7 +61,13 @@ class Challenge:
     dh_value: bytes
 
     def reply(self, secret: bytes, own_challenge: bytes = b"", dh_value: bytes = b"") -> bytes:
-        text = self.value + struct.pack("<IHx", self.sequence, TRANSACTION)
+        value = self.value
+        if self.dh_value and not dh_value:
+            # With a private exponent of 1, the shared secret is the controller's public value.
+            dh_value = GENERATOR.to_bytes(len(self.dh_value))
+            session_key = hashlib.new(HASHES[self.hash], self.dh_value).digest()
+            value = hmac.digest(session_key, value, HASHES[self.hash])
+        text = value + struct.pack("<IHx", self.sequence, TRANSACTION)
         text += f"HostHost{HOST_NQN}\0{NQN}".encode()
         response = hmac.digest(secret, text, HASHES[self.hash])
         fields = (len(response), bool(own_challenge), len(dh_value), bool(own_challenge))
@@ -72,13 +80,16 @@ def answer(queue: Queue, message: bytes) -> bytes:
     return bytes(queue.run(receive()).data)
 
 
-def challenge(queue: Queue, offer: bytes = b"") -> Challenge:
-    data = answer(queue, offer or negotiate())
+def parse_challenge(data: bytes) -> Challenge:
     *head, length, hash_id, group, dh_length, sequence = struct.unpack_from("<BB2xHBxBBHI", data)
     assert head == [1, 1, TRANSACTION] and sequence
     assert not any(data[16 + length + dh_length :])
     values = data[16:]
     return Challenge(hash_id, group, sequence, values[:length], values[length:][:dh_length])
+
+
+def challenge(queue: Queue, offer: bytes = b"") -> Challenge:
+    return parse_challenge(answer(queue, offer or negotiate()))
 
 
 def failure(queue: Queue, message: bytes) -> Failure:

@@ -13,6 +13,7 @@ from selftests.target import HOST_NQN, NQN, Target
 
 HOST = f"hosts/{HOST_NQN}"
 REFUSED_KEY = "DHHC-1:00:refused:"
+START_OF_A_HELLO = bytes.fromhex("1603010200")
 
 
 def secret(name: str, length: int = 32) -> bytes:
