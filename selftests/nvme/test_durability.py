@@ -1,16 +1,13 @@
 # SPDX-License-Identifier: GPL-2.0
 """Flush, FUA, Deallocate and Write Zeroes do to the backend what they promise."""
 
-import struct
-
 import pytest
 
 from selftests import backends
 from selftests import rawcommands as nvme
+from selftests.integrity.writelog import FLUSH, FUA, MARK, LoggedDisk
 from selftests.nvme.fabrics import over
 from selftests.target import KIB, MIB, SIW, TCP, connect, namespace
-
-LOG_FLUSH, LOG_FUA, LOG_MARK = 1, 2, 8
 
 
 def flushes(guest, disk):
@@ -18,36 +15,21 @@ def flushes(guest, disk):
     return int(guest.run(f"cat /sys/block/{disk.removeprefix('/dev/')}/stat").split()[15])
 
 
-def logged(guest, log):
-    """The flags and first sector of each entry that dm-log-writes has recorded."""
-    image = bytes.fromhex(guest.run(f"dd if={log} bs=16K count=1 status=none | basenc --base16"))
-    entries, offset = [], 512
-    for _ in range(struct.unpack_from("<Q", image, 16)[0]):
-        sector, sectors, flags = struct.unpack_from("<QQQ", image, offset)
-        entries.append((flags & (LOG_FLUSH | LOG_FUA | LOG_MARK), sector))
-        offset += 512 * (1 + sectors)
-    return entries
-
-
 @pytest.mark.all_kernels
 def test_flush_and_fua_are_in_the_log_before_they_complete(guest, target, raw_host):
-    log = backends.ram(guest)
-    disk = backends.null_blk(guest, cache_size=4, fua=1)
-    target.export(backends.mapped(guest, "logged", f"0 2048 log-writes {disk} {log}"))
+    disk = LoggedDisk(guest)
+    target.export(disk.path)
     queue = raw_host().io_queue()
-    mark = "dmsetup message logged 0 mark completed"
 
     queue.run(nvme.write(10, bytes(512)))
     queue.run(nvme.write(20, bytes(512), fua=True))
     queue.run(nvme.write(30, bytes(512), fua=True, in_capsule=False))
-    guest.run(mark)
+    disk.mark()
     queue.run(nvme.flush())
-    guest.run(mark)
+    disk.mark()
 
     # The log has a plain write only once a flush has made it durable.
-    expected = [(LOG_FUA, 20), (LOG_FUA, 30), (LOG_MARK, 0), (0, 10), (LOG_FLUSH, 0), (LOG_MARK, 0)]
-    guest.wait_for(f"(($(od -An -j16 -N8 -tu8 {log}) >= {len(expected)}))")
-    assert logged(guest, log) == expected
+    assert disk.outline() == [(FUA, 20), (FUA, 30), (MARK, 0), (0, 10), (FLUSH, 0), (MARK, 0)]
 
 
 def test_flush_and_fua_reach_the_disk_beneath(guest, target, raw_host):
@@ -143,3 +125,21 @@ def test_the_stock_initiator_discards_and_zeroes(guest, target):
         blkdiscard {disk}
     """)
     assert int(guest.run(f"stat -c %b {file}")) <= 8
+
+
+@pytest.mark.kernels("stable")
+def test_a_file_system_is_sound_on_zeroed_ranges(guest, target):
+    """mkfs has the disk zero its journal and inode tables, and e2fsck then believes it."""
+    with_discard, without = backends.pci_nvme(guest), backends.null_blk(guest)
+    target.export(*(f"slice:0:4M:{path}" for path in (with_discard, without)))
+    controller = connect(guest)
+    for nsid in (1, 2):
+        disk = controller.disk(nsid)
+        guest.run(f"""
+            printf '%4194304s' | dd of={disk} bs=1M iflag=fullblock oflag=direct status=none
+            blkdiscard --zeroout --offset {7 * 512} --length {4099 * 512} {disk}
+            cmp -n {4107 * 512} {disk} <(
+                printf '%{7 * 512}s'; head -c {4099 * 512} /dev/zero; printf '%512s')
+            mkfs.ext4 -q -O ^metadata_csum,^uninit_bg -E lazy_itable_init=0 {disk}
+            e2fsck -fn {disk}
+        """)
