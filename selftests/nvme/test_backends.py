@@ -151,7 +151,13 @@ def test_a_disk_that_vanishes_fails_alone_and_can_be_replaced(guest, target, raw
     target.export(disk, backends.ram(guest))
     queue = raw_host().io_queue()
     round_trip(queue, rng, [4 * KIB])
-    guest.run(f"echo 1 >/sys/block/{disk.removeprefix('/dev/')}/device/delete")
+    deleting = guest.start(f"echo 1 >/sys/block/{disk.removeprefix('/dev/')}/device/delete")
+    load = []
+    while not any(reply.status for reply in load):
+        load = queue.submit(*[nvme.write(0, bytes(4 * KIB)), nvme.read(64, 64 * KIB)] * 8)
+        round_trip(queue, rng, [4 * KIB], nsid=2)
+        queue.wait(*load)
+    deleting.finish()
     assert queue.attempt(nvme.read(0, 4 * KIB)).status
     assert queue.attempt(nvme.write(0, bytes(4 * KIB))).status
     round_trip(queue, rng, [4 * KIB], nsid=2)
@@ -202,12 +208,25 @@ def test_block_sizes(guest, target, raw_host, rng):
     assert target.refusal(too_small) == "Invalid argument"
 
 
+GEOMETRIES = {
+    "512e": ({"sector_size": 512, "physblk_exp": 3, "opt_blks": 256}, [512, 4096, 4096, 131072]),
+    "4Kn": ({"sector_size": 4096, "opt_blks": 64}, [4096, 4096, 4096, 262144]),
+    "16K": ({"sector_size": 4096, "physblk_exp": 2, "opt_blks": 64}, [4096, 16384, 16384, 262144]),
+}
+
+
+@pytest.mark.kernels("stable")
 def test_geometry_reaches_the_host(guest, target):
-    target.export(backends.scsi(guest, sector_size=512, physblk_exp=3, opt_blks=256))
-    name = connect(guest).disk().removeprefix("/dev/")
-    sizes = "logical_block_size physical_block_size optimal_io_size"
-    assert guest.run(f"cd /sys/block/{name}/queue; cat {sizes}").split() == [
-        "512",
-        "4096",
-        "131072",
-    ]
+    def geometries(*disks):
+        columns = "LOG-SEC,PHY-SEC,MIN-IO,OPT-IO"
+        lines = guest.run(f"lsblk -bdn -o {columns} {' '.join(disks)}").splitlines()
+        return [list(map(int, line.split())) for line in lines]
+
+    target.export(backends.file(guest))
+    controller = connect(guest)
+    assert geometries(controller.disk())[0][:3] == [4096] * 3
+    for nsid, (name, (parameters, expected)) in enumerate(GEOMETRIES.items(), 2):
+        disk = backends.scsi(guest, **parameters)
+        target.configure(namespace(disk, nsid))
+        assert geometries(disk, controller.disk(nsid)) == [expected] * 2, name
+        target.configure(f"rmdir {namespace_path(nsid)}", "rmmod scsi_debug")

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """A controller's life: Connect, who may connect, reset, shutdown and keep-alive."""
 
+import time
+
 import pytest
 
 from selftests import backends
@@ -139,6 +141,47 @@ def test_resets_back_to_back_under_load(guest, target):
         guest.run(f"for _ in 1 2; do echo 1 >{controller.sysfs}/reset_controller; done")
         traffic.progress()
     traffic.finish()
+
+
+@pytest.fixture
+def slow_link(guest):
+    """To the raw host, and to the guest's own initiator."""
+    delays = {"eth0": "100ms", "lo": "10ms"}
+    for interface, delay in delays.items():
+        guest.run(f"modprobe sch_netem; tc qdisc add dev {interface} root netem delay {delay}")
+    yield
+    for interface in delays if guest.alive else ():
+        guest.run(f"tc qdisc delete dev {interface} root")
+
+
+@pytest.mark.kernels("stable")
+def test_many_queues_over_a_slow_link(guest, target, raw_host, slow_link):
+    """Connecting them takes longer than the keep-alive timeout, and nothing else is sent."""
+    target.export("null:1M")
+    stock = target.connect(keep_alive_tmo=5, nr_write_queues=2, ctrl_loss_tmo=600)
+    stock.disk()  # Linux 6.12 warns if a reset crosses the adding of a disk
+    resets = guest.start(f"for _ in 1 2 3 4; do echo 1 >{stock.sysfs}/reset_controller; done")
+    host, started = raw_host(keep_alive_ms=5000), time.monotonic()
+    queues = [host.admin]
+    while time.monotonic() < started + 7:
+        queues.append(host.io_queue())
+    host.admin.run(nvme.keep_alive())
+
+    # Nothing of the controller lingers once its time is up.
+    host.admin.wait_until_closed()
+    expired = time.monotonic()
+    for queue in queues[1:]:
+        queue.wait_until_closed()
+    assert time.monotonic() < expired + 5
+    resets.finish()
+
+
+@pytest.mark.kernels("stable")
+def test_a_host_that_wants_more_queues_gets_fewer(guest, target):
+    target.configure(subsystem(attr_qid_max=1), namespace(backends.ram(guest)), port(), link())
+    controller = target.connect(nr_io_queues=2, nr_write_queues=2)
+    assert controller.read("queue_count") == "2"  # with the admin queue
+    guest.run(f"dd if={controller.disk()} of=/dev/null count=1 iflag=direct status=none")
 
 
 def test_hosts_that_fall_silent_are_dropped(guest, target, raw_host):

@@ -2,6 +2,7 @@
 """The discovery controller."""
 
 import json
+import re
 import struct
 from collections import namedtuple
 
@@ -66,7 +67,7 @@ def test_nvme_cli_discovers_and_connects(guest, target):
     assert NQN in guest.run(f"nvme connect-all {where} -k 60; cat /sys/class/nvme/*/subsysnqn")
 
 
-def test_a_host_sees_only_what_it_may_reach(target, raw_host):
+def test_a_host_sees_only_what_it_may_reach(guest, target, raw_host):
     stranger = "nqn.2026-12.lab:stranger"
     target.configure(
         *(port(1), port(2), subsystem("elsewhere"), link("elsewhere", 2)),
@@ -77,6 +78,12 @@ def test_a_host_sees_only_what_it_may_reach(target, raw_host):
     assert subsystems(raw_host(nqn=DISCOVERY_NQN).admin) == ["mine", "open"]
     assert subsystems(raw_host(nqn=DISCOVERY_NQN, host=stranger).admin) == ["open", "theirs"]
     assert subsystems(raw_host(nqn=DISCOVERY_NQN, port_id=2).admin) == ["elsewhere"]
+
+    target.configure(write("subsystems/open", attr_allow_any_host=0))
+    assert subsystems(raw_host(nqn=DISCOVERY_NQN).admin) == ["mine"]
+    names = ("elsewhere", "open", "closed", "mine", "theirs")
+    reached = [nqn for nqn in names if not Queue(guest).attempt(nvme.connect(nqn=nqn)).status]
+    assert reached == ["mine"]
 
 
 def test_a_long_log_in_pieces(target, raw_host, rng):
@@ -98,6 +105,19 @@ def test_a_long_log_in_pieces(target, raw_host, rng):
     for offset in (2, 2**64 - 4):
         reply = admin.attempt(nvme.get_log(Log.DISCOVERY, 1024, offset))
         assert (reply.status, reply.data) == (Status.INVALID_FIELD, b"")
+
+    # Pieces join up unless the counter says that the log has changed between them.
+    first, known = header(admin)
+    adding = target.start(*(f"{subsystem(f's{n}')}\n{link(f's{n}')}" for n in range(200, 204)))
+    while known < 105:
+        before = generation, known = header(admin)
+        assert generation - first >= known - 101
+        spans = range(1024, 1024 * (1 + known), 20 * 1024)
+        replies = admin.run_all(nvme.get_log(Log.DISCOVERY, 20 * 1024, at) for at in spans)
+        if header(admin) == before:
+            names = re.findall(rb"\0s(\d+)", b"".join(reply.data for reply in replies))
+            assert list(map(int, names)) == list(range(100, 99 + known))
+    adding.finish()
 
 
 @over(TCP, SIW)

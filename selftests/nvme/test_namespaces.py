@@ -103,27 +103,38 @@ def test_a_write_whose_namespace_goes_before_its_data_arrives(guest, target, raw
 
 
 @pytest.mark.parametrize("kind", ["device", "file"])
-def test_resizing(guest, target, raw_host, kind):
+def test_resizing(guest, target, raw_host, rng, kind):
     file = backends.file(guest, size=8 * MIB)
     path = backends.loop(guest, file) if kind == "device" else file
     target.export(path, device_block_size=512)
     disk = connect(guest).disk()
     traffic = Traffic(guest, disk)
-    host = raw_host()
+    host = raw_host(host="nqn.2026-12.lab:second")
     queue = host.io_queue()
     for size in (16 * MIB, 6 * MIB):
         event = host.watch(Notice.NAMESPACES)
-        target.configure(
+        resizing = target.start(
             f"truncate -s {size} {file}",
             f"losetup -c {path}" if kind == "device" else "",
             write(namespace_path(), revalidate_size=1),
         )
+        # This host's load is on both sides of the smallest size.
+        while host.admin.quiet(0):
+            data = rng.randbytes(4096)
+            beyond = queue.submit(*[nvme.read(7 * MIB // 512, 4096)] * 8)
+            queue.run(nvme.write(5 * MIB // 512, data))
+            assert queue.run(nvme.read(5 * MIB // 512, 4096)).data == data
+            queue.wait(*beyond)
+            assert size < 7 * MIB or not any(reply.status for reply in beyond)
+            assert not any(any(reply.data) for reply in beyond)
+        resizing.finish()
         host.admin.wait(event)
         assert changed_namespaces(host) == [1]
         guest.wait_for(f"(($(blockdev --getsize64 {disk}) == {size}))")
         end = size // 512
         queue.run(nvme.write(end - 1, bytes(512)))
-        assert queue.attempt(nvme.write(end, bytes(512))).status == Status.LBA_OUT_OF_RANGE
+        for command in (nvme.write(end, bytes(512)), nvme.read(end - 1, 1024)):
+            assert queue.attempt(command).status == Status.LBA_OUT_OF_RANGE
     traffic.finish()
 
 
