@@ -1,37 +1,39 @@
 # SPDX-License-Identifier: GPL-2.0
 """A faulty host gets the error that the specification names, and disturbs nobody else."""
 
+import itertools
 import struct
 from dataclasses import replace
 
 import pytest
 
-from selftests import backends
+from selftests import backends, blkfast
 from selftests import rawcommands as nvme
 from selftests.rawcommands import SGL_IN_CAPSULE, SGL_TRANSPORT, Command, Status
-from selftests.rawhost import BOTH_DIGESTS, Fatal, Queue, Type, digest, ic_request
+from selftests.rawhost import (
+    BOTH_DIGESTS,
+    DATA_DIGEST,
+    LAST_PDU,
+    Fatal,
+    Queue,
+    Type,
+    digest,
+    ic_request,
+)
 from selftests.target import KIB, MIB
 
 BLOCKS = backends.SIZE // nvme.BLOCK
 ONES = b"\xff" * 4096
 # Where fields are in a PDU's header.
-TYPE, FLAGS, HLEN, PDO, PLEN, COMMAND_ID, TAG, DATA_OFFSET, DATA_LENGTH = (
-    0,
-    1,
-    2,
-    3,
-    4,
-    8,
-    10,
-    12,
-    16,
-)
+TYPE, FLAGS, HLEN, PDO, PLEN = range(5)
+COMMAND_ID, TAG, DATA_OFFSET, DATA_LENGTH = 8, 10, 12, 16
 
 
 @pytest.fixture
 def bystander(guest, target, raw_host, rng):
     """Exports a disk; the function checks that another host works and the disk is untouched."""
     target.export(backends.linear(guest, backends.ram(guest)))
+    blkfast.configure(guest, cpus=0)  # so that all hosts share a poller
     queue = raw_host(host="nqn.2026-12.lab:bystander").io_queue()
     start = rng.randbytes(64 * KIB)
     queue.run(nvme.write(0, start))
@@ -69,9 +71,14 @@ def test_malformed_initialization(guest, bystander):
     command = struct.pack("<BBBBI", Type.COMMAND, 0, 72, 0, 72) + nvme.keep_alive().entry(1)
     cases = {
         "a command first": (command, Fatal.SEQUENCE_ERROR),
+        "data first": (
+            struct.pack("<BBBBI24x", Type.H2C_DATA, 0, 24, 24, 32),
+            Fatal.SEQUENCE_ERROR,
+        ),
         "another protocol": (b"GET / HTTP/1.1\r\n".ljust(128), invalid(TYPE)),
         "header length": (patch(good, HLEN, 127), invalid(HLEN)),
         "PDU length": (patch(good, PLEN, 129, "I"), invalid(PLEN)),
+        "no PDU length": (patch(good, PLEN, 0, "I"), invalid(PLEN)),
         "format version": (ic_request(version=1), (Fatal.UNSUPPORTED_PARAMETER, 8)),
         "alignment": (ic_request(alignment=132), invalid(10)),
     }
@@ -96,6 +103,7 @@ def test_malformed_capsules(raw_host, bystander):
         "header digest not agreed": (with_field(FLAGS, 1), invalid(FLAGS)),
         "data digest not agreed": (with_field(FLAGS, 2), invalid(FLAGS)),
         "data inside the header": (with_field(PDO, 40), invalid(PDO)),
+        "data after the end": (with_field(PDO, 252), invalid(PDO)),
         "shorter than its header": (with_field(PLEN, 71, "I"), invalid(PLEN)),
         "4 GiB long": (with_field(PLEN, 0xFFFFFFFF, "I"), Fatal.DATA_LIMIT_EXCEEDED),
         "over the in-capsule limit": (
@@ -122,6 +130,12 @@ def test_a_bad_header_digest(raw_host, bystander):
     request = queue.wait_until_closed()
     assert request.status == Fatal.HEADER_DIGEST_ERROR
     assert request.header[:72] == damaged[:72]
+    assert request.information == int.from_bytes(pdu[72:76], "little")
+
+    queue = raw_host(digests=BOTH_DIGESTS).io_queue()
+    queue.submit(nvme.write(0, ONES, in_capsule=False))
+    (data,) = queue.data_pdus(queue.receive())
+    assert outcome(queue, patch(data, DATA_OFFSET, 4, "I")) == Fatal.HEADER_DIGEST_ERROR
 
     queue = raw_host(digests=BOTH_DIGESTS).io_queue()
     header = patch(pdu[:72], FLAGS, 1)
@@ -154,8 +168,18 @@ def test_malformed_data_pdus(raw_host, bystander):
             ),
             Fatal.DATA_OUT_OF_RANGE,
         ),
-        "a gap": (lambda _, last: last, Fatal.DATA_OUT_OF_RANGE),
-        "a repeat": (lambda first, _: first + first, Fatal.DATA_OUT_OF_RANGE),
+        "a gap": (lambda _, last: last, Fatal.SEQUENCE_ERROR),
+        "a repeat": (lambda first, _: first + first, Fatal.SEQUENCE_ERROR),
+        "an idle tag": (lambda first, _: patch(first, TAG, first[TAG] ^ 1), invalid(TAG)),
+        "header length": (lambda first, _: patch(first, HLEN, 28), invalid(HLEN)),
+        "data offset": (lambda first, _: patch(first, PDO, 28), invalid(PDO)),
+        "no data": (lambda first, _: patch(first, PLEN, 24, "I"), invalid(PLEN)),
+        "last too early": (lambda first, _: patch(first, FLAGS, LAST_PDU), invalid(FLAGS)),
+        "digest not agreed": (lambda first, _: patch(first, FLAGS, DATA_DIGEST), invalid(FLAGS)),
+        "over MAXH2CDATA": (
+            lambda first, _: patch(patch(first, DATA_LENGTH, MIB + 4, "I"), PLEN, MIB + 28, "I"),
+            Fatal.DATA_LIMIT_EXCEEDED,
+        ),
     }
     seen = {}
     for name, (build, _) in cases.items():
@@ -168,15 +192,15 @@ def test_malformed_data_pdus(raw_host, bystander):
 
 
 def test_data_that_nobody_asked_for(guest, raw_host, bystander):
-    queue = raw_host().io_queue()
-    assert outcome(queue, queue.data_pdu(1, 0, 0, ONES, last=True))
+    for queue in (Queue(guest), raw_host().admin, raw_host().io_queue()):
+        assert outcome(queue, queue.data_pdu(1, 0, 0, ONES, last=True)) == invalid(TAG)
 
     # Again for a write that has its data and is at the backend.
     queue = raw_host().io_queue()
     guest.run("dmsetup suspend linear")
     queue.submit(nvme.write(1000, bytes(4096), in_capsule=False))
     (pdu,) = queue.data_pdus(queue.receive())
-    assert outcome(queue, pdu + pdu[:24] + ONES)
+    assert outcome(queue, pdu + pdu[:24] + ONES) == invalid(TAG)
     guest.run("dmsetup resume linear")
     assert raw_host().io_queue().run(nvme.read(1000, 4096)).data == bytes(4096)
 
@@ -230,6 +254,43 @@ def test_invalid_io_commands(raw_host, bystander):
     queue.run(read)
 
 
+def test_invalid_admin_and_connect_lengths(guest, raw_host, bystander):
+    connect = nvme.connect()
+    fresh = Queue(guest)
+    for data in (b"", connect.data[:-4], connect.data + bytes(4)):
+        assert fresh.attempt(replace(connect, data=data)).status == Status.SGL_LENGTH_INVALID
+    fresh.run(connect)
+
+    admin = raw_host().admin
+    cases = [
+        (replace(nvme.get_log(nvme.Log.SMART, 512), length=516), Status.SGL_LENGTH_INVALID),
+        (replace(nvme.get_log(nvme.Log.SMART, 1 << 34), length=0), Status.INVALID_FIELD),
+        (replace(nvme.keep_alive(), length=4), Status.SGL_LENGTH_INVALID),
+        (replace(nvme.identify(1), data=ONES), Status.SGL_TYPE_INVALID),
+        (nvme.get_property(0xFFFFFFFC), Status.INVALID_FIELD),
+        (nvme.write(0, ONES), Status.INVALID_OPCODE),
+    ]
+    assert [admin.attempt(command).status for command, _ in cases] == [s for _, s in cases]
+    for queue_id, command_id in ((0, 0xFFFF), (0xFFFF, 1)):
+        assert admin.run(nvme.abort(queue_id, command_id)).result & 1, "it claims an abort"
+    too_much = admin.capsule(replace(nvme.set_feature(0x7E, 0), data=ONES * 5))[1]
+    assert outcome(admin, too_much) == Fatal.DATA_LIMIT_EXCEEDED
+
+
+def test_commands_that_share_an_id(raw_host, bystander, rng):
+    """The specification lets a controller look for none. Each then runs, with its own data."""
+    queue, data = raw_host().io_queue(), [rng.randbytes(4096) for _ in range(2)]
+    for command_id in (0, 0xFFFF):
+        queue.ids = itertools.repeat(command_id)
+        queue.submit(*(nvme.write(1000 + 8 * n, data[n], in_capsule=False) for n in range(2)))
+        tags = [struct.unpack_from("<2xH", queue.receive().specific)[0] for _ in data]
+        for n in (1, 0):
+            queue.send(queue.data_pdu(command_id, tags[n], 0, data[n], last=True))
+            assert struct.unpack_from("<HH", queue.receive().specific, 12) == (command_id, 0)
+        assert queue.run(nvme.read(1000, 8192)).data == b"".join(data)
+        data.reverse()
+
+
 def test_commands_out_of_sequence(guest, raw_host, bystander):
     for command in (nvme.identify(1), nvme.write(0, ONES[:512]), nvme.get_property(nvme.CAP)):
         reply = Queue(guest).attempt(command)
@@ -241,7 +302,8 @@ def test_commands_out_of_sequence(guest, raw_host, bystander):
     assert admin.attempt(nvme.connect()).status == Status.SEQUENCE_ERROR
 
     queue = raw_host().io_queue()
-    assert queue.attempt(nvme.set_property(nvme.CC, 0)).status
+    assert queue.attempt(nvme.set_property(nvme.CC, 0)).status == Status.INVALID_OPCODE
+    assert queue.attempt(nvme.connect(2)).status == Status.SEQUENCE_ERROR
     queue.run(nvme.read(0, 512))
 
 
@@ -251,6 +313,34 @@ def test_more_commands_than_the_queue_holds(guest, raw_host, bystander):
     queue.submit(*[nvme.read(0, 4096)] * 200)
     assert queue.wait_until_closed().status == Fatal.SEQUENCE_ERROR
     guest.run("dmsetup resume linear")
+
+
+def test_more_admin_commands_than_the_queue_holds(raw_host, bystander):
+    admin = raw_host().admin
+    admin.submit(*[nvme.identify(1)] * 200)
+    assert admin.wait_until_closed().status == Fatal.SEQUENCE_ERROR
+
+
+def test_hosts_that_stop_midway_hold_up_nobody_and_are_dropped(guest, raw_host, bystander):
+    """They stop in each part of a write's PDUs, or stop reading."""
+    hosts, queues = [raw_host(digests=BOTH_DIGESTS) for _ in range(3)], []
+    for cut in (3, 40, 74, 2000, -2):
+        queues.append(queue := hosts[0].io_queue())
+        queue.send(queue.capsule(nvme.write(0, ONES))[1][:cut])
+    for cut in (0, 3, 20, 26, 2000, -2):
+        queues.append(queue := hosts[1].io_queue())
+        queue.submit(nvme.write(0, ONES, in_capsule=False))
+        queue.send(queue.data_pdus(queue.receive())[0][:cut])
+    hosts[2].io_queue().submit(*[nvme.read(0, MIB)] * 16)
+    guest.wait_for("ss -Htno sport = 4420 | grep -q persist")
+    bystander()
+
+    for host in hosts:
+        host.admin.submit(nvme.set_feature(nvme.Feature.KEEP_ALIVE, 1000))
+    for queue in (*queues, *(host.admin for host in hosts)):
+        assert queue.wait_until_closed() is None
+    # The port and the bystander's two queues.
+    guest.wait_for("(($(</sys/module/nvmet_fast_tcp/refcnt) == 3))")
 
 
 def test_random_damage(raw_host, bystander, rng):
