@@ -4,55 +4,41 @@
 import pytest
 
 from selftests import backends
-from selftests.nvme.test_durability import LOG_FLUSH, LOG_FUA, LOG_MARK, logged
+from selftests.integrity.writelog import FLUSH, FUA, MARK, LoggedDisk
 from selftests.target import KIB, MIB, write
 from selftests.vhost import endpoints
 from selftests.vhost.disks import cdb
 
-MARK = "dmsetup message logged 0 mark completed"
-
-
-def logging_disk(guest):
-    log = backends.ram(guest)
-    disk = backends.null_blk(guest, cache_size=4, fua=1)
-    return backends.mapped(guest, "logged", f"0 2048 log-writes {disk} {log}"), log
-
-
-def expect(guest, log, entries):
-    """The log has a plain write only once a flush has made it durable."""
-    guest.wait_for(f"(($(od -An -j16 -N8 -tu8 {log}) >= {len(entries)}))")
-    assert logged(guest, log) == entries
-
 
 def test_scsi_flush_and_fua_are_in_the_log_before_they_complete(guest, hypervisor):
-    device, log = logging_disk(guest)
-    vm = hypervisor.serve("scsi", device)
+    disk = LoggedDisk(guest)
+    vm = hypervisor.serve("scsi", disk.path)
     expected = []
     for lba, form, opcode in ((20, "BBIxHx", 0x2A), (21, "BBII2x", 0xAA), (22, "BBQI2x", 0x8A)):
         assert vm.run(cdb(form, opcode, 0x08, lba, 1), out=bytes(512)).ok
-        expected += [(LOG_FUA, lba)]
+        expected += [(FUA, lba)]
     # This one is bounced.
     vm.succeed(vm.send(cdb("BBIxHx", 0x2A, 0x08, 23, 1), vm.allocate(512, 1).cut([5])))
-    guest.run(MARK)
-    expected += [(LOG_FUA, 23), (LOG_MARK, 0)]
+    disk.mark()
+    expected += [(FUA, 23), (MARK, 0)]
     for lba, flush in ((10, cdb("B9x", 0x35)), (11, cdb("B15x", 0x91))):
         vm.write(lba * 512, bytes(512))
         assert vm.run(flush).ok
-        guest.run(MARK)
-        expected += [(0, lba), (LOG_FLUSH, 0), (LOG_MARK, 0)]
-    expect(guest, log, expected)
+        disk.mark()
+        expected += [(0, lba), (FLUSH, 0), (MARK, 0)]
+    assert disk.outline() == expected
 
 
 def test_blk_flushes_or_else_writes_through(guest, hypervisor):
-    device, log = logging_disk(guest)
-    vm = hypervisor.serve("blk", device)
+    disk = LoggedDisk(guest)
+    vm = hypervisor.serve("blk", disk.path)
     vm.write(10 * 512, bytes(512))
     vm.succeed(vm.start_flush())
-    guest.run(MARK)
+    disk.mark()
     vm.reset(without=vm.F_FLUSH)
     vm.write(20 * 512, bytes(512))
-    guest.run(MARK)
-    expect(guest, log, [(0, 10), (LOG_FLUSH, 0), (LOG_MARK, 0), (LOG_FUA, 20), (LOG_MARK, 0)])
+    disk.mark()
+    assert disk.outline() == [(0, 10), (FLUSH, 0), (MARK, 0), (FUA, 20), (MARK, 0)]
 
 
 @pytest.mark.kernels("stable")
