@@ -232,7 +232,10 @@ def fail_pages(dice: Dice) -> Disturbance:
         change /sys/kernel/debug/fail_page_alloc/ignore-gfp-highmem 0
         inject fail_page_alloc {percent} {dice.seconds()}
     """
-    return Disturbance(f"{percent}% within {frames} frames", script, _claims("pages"))
+    # Beneath us are rxe and the disks in RAM, which give up when they get no memory.
+    exposed = _on("dm") + _on("scsi") if frames == BENEATH else []
+    harms = _harm(exposed, Harm.RECONNECT | Harm.ERRORS)
+    return Disturbance(f"{percent}% within {frames} frames", script, _claims("pages"), harms)
 
 
 def fail_slab(dice: Dice) -> Disturbance:
@@ -242,7 +245,6 @@ def fail_slab(dice: Dice) -> Disturbance:
         aim failslab {module} $text_{module} {frames}
         inject failslab {percent} {dice.seconds()}
     """
-    # Beneath us are rxe and the disks' drivers, which give up when they get no memory.
     harms = _harm(VOLUMES, Harm.RECONNECT | Harm.ERRORS) if frames == BENEATH else {}
     text = f"{percent}% within {frames} frames of {module}"
     return Disturbance(text, script, _claims("slab"), harms)

@@ -66,7 +66,9 @@ class View:
 
         def used(leg: Leg) -> bool:
             now, then = self.controllers.get(leg.service), earlier.controllers.get(leg.service)
-            return bool(now and then and now.state == "live" and now.completed != then.completed)
+            if not now or not then or now.state != "live":
+                return False
+            return now.completed not in (0, then.completed)  # a new path counts from 0 again
 
         return [
             volume.name
