@@ -13,7 +13,7 @@ from selftests.lab import host, kernels
 from selftests.lab.vm import Guest, Machine
 
 from . import schedule
-from .disturbances import KINDS, NEED_FAULT_INJECTION, Kind
+from .disturbances import KINDS, Kind, kinds_for
 from .session import Session
 
 NAMES = {schedule.kind_name(kind): kind for kind in KINDS}
@@ -45,12 +45,8 @@ def _parse() -> argparse.Namespace:
 
 
 def _kinds(options: argparse.Namespace) -> list[Kind]:
-    return [
-        kind
-        for name, kind in NAMES.items()
-        if name in (options.only or NAMES)
-        and (options.kernel == "debug" or kind not in NEED_FAULT_INJECTION)
-    ]
+    wanted = options.only or NAMES
+    return [kind for kind in kinds_for(options.kernel) if schedule.kind_name(kind) in wanted]
 
 
 def _replay(options: argparse.Namespace, steps: int) -> str:

@@ -171,19 +171,19 @@ def toggle(dice: Dice) -> Disturbance:
     return Disturbance(volume.name, script, claims, {volume.name: Harm.ERRORS})
 
 
-def _signal_vm(dice: Dice, signal: str) -> Disturbance:
-    volume = dice.volume(VMS)
-    script = f"kill -{signal} $verifier_{volume.name}; sleep 0.7\n" * 3
-    return Disturbance(volume.name, script)
+def _signal(vm: Volume, signal: str) -> str:
+    return f"kill -{signal} $verifier_{vm.name}; sleep 0.7\n" * 3
 
 
 def pause_vm(dice: Dice) -> Disturbance:
-    return _signal_vm(dice, "USR1")
+    vm = dice.volume(VMS)
+    return Disturbance(vm.name, _signal(vm, "USR1"))
 
 
 def kill_vm(dice: Dice) -> Disturbance:
     """Its device is closed with requests in flight, and a new one attached."""
-    return _signal_vm(dice, "USR2")
+    vm = dice.volume(VMS)
+    return Disturbance(vm.name, _signal(vm, "USR2"))
 
 
 def _dm_table(dice: Dice, table: str) -> str:
@@ -239,14 +239,26 @@ def fail_pages(dice: Dice) -> Disturbance:
 
 
 def fail_slab(dice: Dice) -> Disturbance:
-    module = dice.choice(layout.MODULES) if dice.random() < 0.5 else "blkfast"
-    frames, percent = dice.choice(((DIRECT_SLAB, 100), (DIRECT_SLAB, 30), (BENEATH, 10)))
+    """Steady I/O allocates little, so a controller or a VM starts afresh meanwhile."""
+    frames, percent = dice.choice(((DIRECT_SLAB, 50), (DIRECT_SLAB, 15), (BENEATH, 10)))
+    volume = dice.volume(VOLUMES)
+    if volume.legs:
+        leg = dice.choice(volume.legs)
+        modules = ["nvmet_fast", f"nvmet_fast_{leg.fabric.trtype}"]
+        restart, harms = _reset(leg), {volume.name: Harm.RECONNECT}
+    else:
+        modules = ["vhost_fast"]
+        restart, harms = _signal(volume, "USR2"), {}
+    if frames == BENEATH:
+        harms = _harm(VOLUMES, Harm.RECONNECT | Harm.ERRORS)
+    module = dice.choice([*modules, *modules, "blkfast"])
     script = f"""
         aim failslab {module} $text_{module} {frames}
+        ({restart}) &
         inject failslab {percent} {dice.seconds()}
+        wait
     """
-    harms = _harm(VOLUMES, Harm.RECONNECT | Harm.ERRORS) if frames == BENEATH else {}
-    text = f"{percent}% within {frames} frames of {module}"
+    text = f"{percent}% within {frames} frames of {module} for {volume.name}"
     return Disturbance(text, script, _claims("slab"), harms)
 
 
@@ -290,7 +302,7 @@ def limit_hosts(dice: Dice) -> Disturbance:
     name = dice.choice(ADMISSION_LIMITS)
     script = f"""
         change {layout.ROOT}/limits/{name} 1
-        {{ {_reset(leg)}; }} &
+        ({_reset(leg)}) &
         sleep {dice.seconds()}
         restore
         wait
@@ -326,3 +338,7 @@ KINDS: tuple[Kind, ...] = (
     *(delay_disk, freeze_disk, break_disk, *NEED_FAULT_INJECTION),
     *(offline_cpu, move_pollers, throttle, limit_buffers, limit_hosts, reload),
 )
+
+
+def kinds_for(kernel: str) -> list[Kind]:
+    return [kind for kind in KINDS if kernel == "debug" or kind not in NEED_FAULT_INJECTION]

@@ -60,7 +60,7 @@ unload() {
 	done
 }
 
-# inject NAME PERCENT SECONDS: switch on a kind of fault, and say how many there were.
+# inject NAME PERCENT SECONDS: cause a kind of fault, for longer if none has come, and count them.
 inject() {
 	local knobs=/sys/kernel/debug/$1 plenty=1000000000
 
@@ -68,6 +68,10 @@ inject() {
 	change "$knobs/times" "$plenty"
 	change "$knobs/probability" "$2"
 	sleep "$3"
+	for _ in {1..10}; do
+		[ "$(<"$knobs/times")" = "$plenty" ] || break
+		sleep 1
+	done
 	put "$knobs/probability" 0
 	echo "injected $1 $((plenty - $(<"$knobs/times")))"
 	restore
