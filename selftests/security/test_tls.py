@@ -11,10 +11,11 @@ from selftests import backends
 from selftests import rawcommands as nvme
 from selftests.lab.host import LabError
 from selftests.rawcommands import Status
-from selftests.rawhost import ic_request
+from selftests.rawhost import Type, ic_request
 from selftests.security import chap
 from selftests.security.keys import (
     HOST,
+    START_OF_A_HELLO,
     add_psk,
     dhchap_key,
     expect_refusal,
@@ -45,7 +46,7 @@ from selftests.target import (
 REQUIRED, OPTIONAL, PLAIN = 1, 2, 3  # ports
 KEY = dhchap_key("host")
 OTHER = "nqn.2026-12.lab:other"
-START_OF_A_HELLO = bytes.fromhex("1603010200")
+GREETING = f"send={ic_request().hex()}"
 LOADS = (Load(4 * KIB, 128), Load(32 * KIB, 16), Load(MIB, 3))
 
 
@@ -102,13 +103,21 @@ def test_refusals(guest, target, tlshd, dial):
     assert dial(OPTIONAL).run(nvme.connect(host=OTHER)).result
 
 
+def talk(guest, *steps):
+    """As the host OTHER. See tls_client.py."""
+    arguments = (str(service(REQUIRED)), identity(OTHER), secret("other").hex(), *steps)
+    client = "python3 -IS /src/selftests/security/tls_client.py"
+    return bytes.fromhex(guest.run(f"{client} {shlex.join(arguments)}"))
+
+
+def capsule(command):
+    offset = 72 if command.data else 0
+    header = struct.pack("<BBBBI", Type.COMMAND, 0, 72, offset, 72 + len(command.data))
+    return (header + command.entry(1) + command.data).hex()
+
+
 @pytest.mark.kernels("stable", "backports")
 def test_hosts_that_misbehave_inside_tls(guest, target, tlshd):
-    def talk(inside, length, past=b""):
-        arguments = (identity(OTHER), secret("other").hex(), inside.hex(), str(length), past.hex())
-        client = "python3 -IS /src/selftests/security/tls_client.py"
-        return bytes.fromhex(guest.run(f"{client} {service(REQUIRED)} {shlex.join(arguments)}"))
-
     export(target)
     add_psk(guest, "right", identity())
     add_psk(guest, "other", identity(OTHER))
@@ -116,14 +125,25 @@ def test_hosts_that_misbehave_inside_tls(guest, target, tlshd):
 
     # With a good key of its own, and all the names of the controller's host.
     join = nvme.connect(queue_id=2, controller_id=int(controller.read("cntlid")))
-    capsule = struct.pack("<BBBBI", 4, 0, 72, 72, 72 + len(join.data)) + join.entry(1) + join.data
-    status = int.from_bytes(talk(ic_request() + capsule, 128 + 24)[-2:], "little")
+    status = int.from_bytes(talk(guest, GREETING + capsule(join), "read=152")[-2:], "little")
     assert status >> 1 & 0x7FF == Status.CONNECT_INVALID_HOST
     wait_for_log(guest, "refused: the TLS key is another host's")
 
-    talk(ic_request(), 128, past=bytes.fromhex("1703030040") + bytes(64))
+    talk(guest, GREETING, "read=128", "past=1703030040" + "00" * 64)
     wait_for_log(guest, "refused: a TLS record could not be decrypted")
     assert controller.read("state") == "live"
+
+
+@pytest.mark.kernels("stable")
+def test_padding_is_served_in_turns_and_empty_records_are_not(guest, target, tlshd):
+    """Each is megabytes of records, which is more than a poller decrypts in one turn."""
+    export(target)
+    add_psk(guest, "other", identity(OTHER))
+    connect, question = capsule(nvme.connect(host=OTHER)), capsule(nvme.get_property(nvme.CSTS))
+    steps = (GREETING + connect, "read=152", f"padded={question * 4}", "read=96", "empty=512")
+    answers = talk(guest, *steps)[152:]
+    assert [answers[at : at + 2] for at in range(22, 96, 24)] == [bytes(2)] * 4
+    wait_for_log(guest, "disconnected: the host sent TLS records without data")
 
 
 @pytest.mark.kernels("stable")
