@@ -1,13 +1,17 @@
 # SPDX-License-Identifier: GPL-2.0
 """Which poller gets a queue, on eight CPUs in two NUMA nodes."""
 
+import contextlib
+import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from selftests import backends, blkfast
 from selftests import rawcommands as nvme
-from selftests.target import Traffic, connect
+from selftests.rawhost import Queue
+from selftests.target import MIB, Traffic, connect
 
 NODES = (
     *("-object", "memory-backend-ram,id=near,size=768M"),
@@ -47,6 +51,40 @@ def test_a_node_without_pollers_is_served_by_the_other(guest, target, raw_host):
         blkfast.configure(guest, cpus=cpus)
         host.io_queue()
     assert pollers_of_io_queues(guest) == [5, 2]
+
+
+def test_a_busy_poller_is_passed_over_for_one_with_more_queues(guest, target, raw_host):
+    def load():
+        while not done.is_set():
+            busy.run_all([nvme.read(0, MIB)] * 16)
+
+    def poller_of_a_new_connection():
+        with contextlib.closing(Queue(guest)):
+            connections = blkfast.dump(guest, "connections")
+        guest.wait_for("(($(</sys/module/nvmet_fast_tcp/refcnt) == 6))")  # with the port
+        (new,) = (each for each in connections if each["state"] == "connecting")
+        return new["poller"]
+
+    target.export(backends.ram(guest))
+    packets_arrive_on(guest, 0)
+    blkfast.configure(guest, cpus="2")
+    busy = raw_host().io_queue()
+    blkfast.configure(guest, cpus="3")
+    idle = raw_host()
+    for _ in range(2):
+        idle.io_queue()
+    blkfast.configure(guest, cpus="2,3")
+    assert poller_of_a_new_connection() == 2
+
+    done = threading.Event()
+    with ThreadPoolExecutor() as threads:
+        loading = threads.submit(load)
+        try:
+            # Only the last quarter second counts, in which the load may have faltered.
+            assert any(poller_of_a_new_connection() == 3 for _ in range(10))
+        finally:
+            done.set()
+        loading.result()
 
 
 def test_a_whole_node_goes_offline_under_load(guest, target):
