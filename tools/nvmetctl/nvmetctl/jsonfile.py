@@ -110,7 +110,8 @@ class Node:
 
     def _parse(self, key: str, value: object, parse: Callable[[str], T], secret: bool) -> T | None:
         if not isinstance(value, str | int):
-            found = {dict: "an object", list: "a list"}.get(type(value)) or json.dumps(value)
+            containers: dict[type, str] = {dict: "an object", list: "a list"}
+            found = containers.get(type(value)) or json.dumps(value)
             self.complain(key, f"must be a string or a whole number, not {found}")
             return None
         text = str(int(value) if isinstance(value, bool) else value)
