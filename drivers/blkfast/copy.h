@@ -2,12 +2,11 @@
 #ifndef _BLKFAST_COPY_H
 #define _BLKFAST_COPY_H
 
+#include <linux/cpufeature.h>
 #include <linux/instrumented.h>
 #include <linux/string.h>
 
 #ifdef CONFIG_X86_64
-#include <asm/cpufeature.h>
-
 /* Below this, starting a string instruction costs more than it saves. */
 #define BLKFAST_MIN_STRING_COPY	512
 

@@ -13,7 +13,7 @@
 
 DEFINE_STATIC_KEY_FALSE(blkfast_histograms);
 
-/* Front ends check ranges, but the volume may have shrunk since, and a write would regrow a file. */
+/* Front ends check ranges, but the volume may have shrunk since. A write would regrow a file. */
 static bool out_of_range(const struct blkfast_request *req)
 {
 	u64 size = READ_ONCE(req->volume->size);

@@ -247,7 +247,8 @@ const struct nvf_op nvf_io_ops[NVF_NR_IO_OPS] = {
 	},
 	[nvme_cmd_write] = {
 		.execute	= execute_write,
-		.flags		= NVF_OP_NAMESPACE | NVF_OP_BLOCKS | NVF_OP_BLOCK_DATA | NVF_OP_WRITES,
+		.flags		= NVF_OP_NAMESPACE | NVF_OP_BLOCKS | NVF_OP_BLOCK_DATA |
+				  NVF_OP_WRITES,
 		.barred_by	= NVF_BAR_WRITES,
 	},
 	[nvme_cmd_read] = {

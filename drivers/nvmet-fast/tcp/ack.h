@@ -35,9 +35,10 @@ static inline bool nvf_tcp_read_without_ack(struct socket *sock, read_descriptor
 	return true;
 }
 
-/* Send the ACK unless something has carried it. The look without the lock only saves time. */
+/* Send the ACK unless something has carried it. */
 static inline void nvf_tcp_settle_ack(struct sock *sk)
 {
+	/* TCP looks again under the lock. */
 	if (data_race(nvf_tcp_ack_due(sk)))
 		tcp_sock_set_quickack(sk, QUICKACK_ONCE);
 }
