@@ -14,7 +14,9 @@
 #define HOSTS_PER_ADDRESS	16
 #define REPORT_INTERVAL		(60 * HZ)
 
-static struct rb_root accounts;		/* under nvf_config_lock */
+/* Under nvf_config_lock. */
+static struct rb_root accounts;
+static unsigned int nr_discovery_ctrls;		/* of all hosts */
 
 static struct nvf_account *to_account(const struct rb_node *node)
 {
@@ -67,6 +69,7 @@ static struct nvf_account *account_get(const char *hostnqn, u64 origin, enum nvf
 	}
 	account->nr_ctrls++;
 	account->nr_discovery_ctrls += discovery;
+	nr_discovery_ctrls += discovery && !parent;
 	return account;
 }
 
@@ -76,6 +79,7 @@ void nvf_account_remove_ctrl(struct nvf_account *account, bool discovery)
 	for (struct nvf_account *parent; account; account = parent) {
 		parent = account->parent;
 		account->nr_discovery_ctrls -= discovery;
+		nr_discovery_ctrls -= discovery && !parent;
 		if (--account->nr_ctrls)
 			continue;
 		WARN_ON(account->nr_queues || atomic64_read(&account->buffers.used));
@@ -92,8 +96,10 @@ static const char *too_many_ctrls(const struct nvf_account *account, bool discov
 		return "the host is at host_controllers";
 	if (address && address->nr_ctrls > allowance(address, NVF_HOST_CONTROLLERS))
 		return "the hosts at its address are together at their limit of host_controllers";
-	if (discovery && (address ?: account)->nr_discovery_ctrls > NVF_MAX_DISCOVERY_CTRLS / 2)
-		return "the hosts at its address have half of all discovery controllers";
+	/* Half for the first, a quarter for the next: a whole network may be one address. */
+	if (discovery &&
+	    (address ?: account)->nr_discovery_ctrls + nr_discovery_ctrls > NVF_MAX_DISCOVERY_CTRLS)
+		return "its address has as many discovery controllers as are left";
 	return NULL;
 }
 

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """What one host may hold: controllers, queues, buffers and the reservation worker."""
 
+import shlex
+
 import pytest
 
 from selftests import backends
@@ -9,6 +11,7 @@ from selftests.features import cluster
 from selftests.limits.peers import eventually, limits
 from selftests.nvme.fabrics import over
 from selftests.rawcommands import Feature
+from selftests.rawhost import ic_request
 from selftests.security import chap
 from selftests.security.keys import HOST, dhchap_key, secret, wait_for_log
 from selftests.target import (
@@ -23,6 +26,7 @@ from selftests.target import (
     make,
     namespace,
     port,
+    service,
     subsystem,
     verify,
 )
@@ -265,3 +269,25 @@ def test_a_flood_of_reservation_commands_delays_only_its_host(target, peer):
         return generation < sent
 
     eventually(overtakes)
+
+
+@pytest.mark.kernels("stable")
+def test_an_address_leaves_discovery_controllers_for_others(guest, target, peer):
+    target.export("null:16M")
+    connect = nvme.connect(depth=2, nqn=DISCOVERY_NQN, keep_alive_ms=3_600_000)
+    machine = peer()
+    stream = ic_request() + machine.half_open().capsule(connect)[1]
+    script = f"""
+import resource, socket
+resource.setrlimit(resource.RLIMIT_NOFILE, (4096, 4096))
+def take(source, count):
+    for _ in range(count):
+        held.append(socket.create_connection(("127.0.0.1", {service(1)}), None, (source, 0)))
+        held[-1].sendall(bytes.fromhex("{stream.hex()}"))
+    print(sum(each.recv(152, socket.MSG_WAITALL)[-2:] == bytes(2) for each in held[-count:]))
+held = []
+take("127.0.0.2", 2050)
+take("127.0.0.3", 1026)
+take("127.0.0.4", 1)
+"""
+    assert guest.run(f"python3 -IS -c {shlex.quote(script)}").split() == ["2048", "1024", "1"]
