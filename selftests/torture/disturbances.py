@@ -23,10 +23,8 @@ DIRECT_PAGE, DIRECT_SLAB, BENEATH = 7, 5, 32
 STRANDED_WRITES = 6
 WRITE_10 = "0x2a"
 RDMA_USERS = [volume for volume in NAMESPACES if any(leg.fabric == RXE for leg in volume.legs)]
-ADMISSION_LIMITS = (
-    *("unadmitted_connections", "unadmitted_per_address"),
-    *("host_controllers", "host_queues"),
-)
+# Not host_queues: Linux 6.12's initiator crashes if it has write queues and is granted fewer.
+ADMISSION_LIMITS = ("unadmitted_connections", "unadmitted_per_address", "host_controllers")
 
 
 class Harm(enum.Flag):
