@@ -7,6 +7,7 @@
  * holds the disk itself for one backend request at a time.
  */
 #include <linux/kthread.h>
+#include <linux/sched/mm.h>
 
 #include "ring.h"
 
@@ -133,13 +134,14 @@ static int copy_buffer(struct vhf_cmd *cmd, struct blkfast_buf *buf, size_t len,
 /* Do what is left of a read or write through a buffer, which faults the guest's pages in. */
 int vhf_job_bounce(struct vhf_cmd *cmd)
 {
+	size_t size = min_t(u64, cmd->left, BLKFAST_BUF_MAX);
 	enum blkfast_op op = cmd->req.op;
 	struct blkfast_buf *buf;
 	int ret = 0;
 
-	buf = blkfast_buf_alloc(min_t(u64, cmd->left, BLKFAST_BUF_MAX), GFP_KERNEL);
-	if (!buf)
-		return -ENOMEM;
+	/* virtio-blk has no status that would make the guest try again. */
+	while (!(buf = blkfast_buf_alloc(size, GFP_KERNEL | __GFP_NOWARN)))
+		memalloc_retry_wait(GFP_KERNEL);
 	while (!ret && cmd->left) {
 		size_t len = min_t(u64, cmd->left, BLKFAST_BUF_MAX);
 

@@ -234,7 +234,7 @@ def test_each_allocation_from_open_to_the_first_requests_fails_once(guest, hyper
         for _ in requests:
             assert vm.take(vm.first_queue)
         statuses = {vm.parse(vm.fetch(request.response), 0).status for request in requests}
-        assert statuses <= {0, 8 if kind == "scsi" else vm.IO_ERROR}  # BUSY
+        assert statuses <= ({0, 8} if kind == "scsi" else {0})  # BUSY
         vm.call("close")
         return statuses == {0}
 
