@@ -41,6 +41,16 @@ FAILED_ALLOCATION = re.compile(
 LEGS = [(volume, leg) for volume in NAMESPACES for leg in volume.legs]
 
 
+def rxe_failed_by_itself(log: str, controller: str) -> bool:
+    """When a starved rxe retransmits, it repeats the host's memory registrations, which fail.
+
+    The host's work is then flushed while it is still connected. If the target had hung up, the
+    host would know that first; if it had sent something wrong, it would report a remote error.
+    """
+    flushed = re.search(rf"nvme {controller}: \w+ for CQE \w+ failed with status WR flushed", log)
+    return bool(flushed) and not re.search(r"disconnected: .*remote", log)
+
+
 class Failure(LabError):
     """The torture has found something."""
 
@@ -83,6 +93,7 @@ class Session:
         self.guest, self.seed = guest, seed
         self.disturbances: Counter[str] = Counter()
         self.injected: Counter[str] = Counter()
+        self.rxe_failures = 0
         self._variables: dict[str, object] = {}
         self._verifiers: dict[str, Job] = {}
         self._reconnected: set[str] = set()  # volumes whose controller the initiator gave up
@@ -231,8 +242,11 @@ class Session:
             )
         for leg in volume.legs:
             numbers = {each.controllers[leg.service].number for each in (view, self.view)}
-            if len(numbers) > 1 and Harm.RECONNECT not in excuses:
+            if len(numbers) == 1 or Harm.RECONNECT in excuses:
+                continue
+            if not rxe_failed_by_itself(self.recent_log(), view.controllers[leg.service].name):
                 raise Failure(f"{volume.name}: {leg.fabric.name} reconnected without a cause")
+            self.rxe_failures += 1
 
     def _check_log(self) -> None:
         self._log = self.guest.run("dmesg --read-clear")
@@ -283,6 +297,7 @@ class Session:
         lines = [
             f"disturbances: {counts(self.disturbances)}",
             f"injected faults: {counts(self.injected) or 'none'}",
+            f"connections that the host's rxe broke by retransmitting: {self.rxe_failures}",
             f"{'volume':10}{'writes':>12}{'verified reads':>16}{'MiB':>10}{'excused errors':>16}",
         ]
         for name, report in self.view.reports.items():

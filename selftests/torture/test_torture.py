@@ -9,7 +9,7 @@ import pytest
 from selftests.torture import schedule
 from selftests.torture.disturbances import KINDS, kinds_for
 from selftests.torture.layout import VOLUMES
-from selftests.torture.session import Session
+from selftests.torture.session import Session, rxe_failed_by_itself
 
 SEED, CROWD = 399, 8
 NAMES = sorted(map(schedule.kind_name, KINDS))
@@ -46,6 +46,15 @@ def test_every_volume_is_often_without_an_excuse():
     steps = list(itertools.islice(schedule.steps(SEED), 200))
     for volume in VOLUMES:
         assert sum(not step.excuses(volume.name) for step in steps) > len(steps) / 5
+
+
+def test_rxe_is_blamed_only_for_its_own_failures():
+    flushed = "nvme nvme6: SEND for CQE 0x00000000e05d3698 failed with status WR flushed (5)\n"
+    ours = "blkfast: subsystems/a: b at 198.51.100.1:1 disconnected: remote access error\n"
+    assert rxe_failed_by_itself(flushed, "nvme6")
+    assert not rxe_failed_by_itself(flushed, "nvme3")
+    assert not rxe_failed_by_itself(flushed + ours, "nvme6")
+    assert not rxe_failed_by_itself("nvme nvme6: starting error recovery\n", "nvme6")
 
 
 def test_every_disturbance_once(guest):
