@@ -9,6 +9,7 @@ import pytest
 
 from selftests import backends
 from selftests import rawcommands as nvme
+from selftests.integrity.faults import DIRECT, failing_pages
 from selftests.lab.host import LabError
 from selftests.rawcommands import Status
 from selftests.rawhost import Type, ic_request
@@ -80,6 +81,16 @@ def test_data_over_tls(guest, target, tlshd):
     traffic = Traffic(guest, controller.disk())
     target.configure(unlink(NQN, OPTIONAL))
     assert traffic.job.wait().status
+
+
+def test_data_over_tls_without_any_new_page(guest, target, tlshd):
+    """Each command has the poller's reserve, which kTLS must not keep from the next."""
+    device = backends.ram(guest)
+    export(target, device)
+    add_psk(guest, "right", identity())
+    disk = target.connect(tls=True, nr_io_queues=1).disk()
+    with failing_pages(guest, 100, DIRECT):
+        verify(guest, disk, [Load(200 * KIB, 8)], device)
 
 
 @pytest.mark.kernels("stable", "backports")
