@@ -15,7 +15,7 @@ PACKAGES = (
     *("nvme-cli", "procps", "python3", "python3-click", "tiny-initramfs"),
     *("libnl-genl-3-200", "python3-prometheus-client", "python3-rich"),
     *("keyutils", "ktls-utils", "libiscsi-bin", "lvm2", "sg3-utils", "systemd", "udev"),
-    *("gawk", "openssh-client", "openssh-server", "xfsprogs"),
+    *("bash-builtins", "gawk", "openssh-client", "openssh-server", "xfsprogs"),
     # In the chroot.
     *("bc", "bison", "build-essential", "ccache", "cpio", "flex", "libelf-dev", "libssl-dev"),
     *("clang", "libclang-rt-dev", "llvm"),

@@ -26,6 +26,8 @@ COMMAND_LINE = (
     "console=ttyS0 loglevel=5 log_buf_len=4M net.ifnames=0 mitigations=off nokaslr no_timer_check "
     "panic=-1 oops=panic panic_on_warn=1 unknown_nmi_panic panic_print=0xc0"
 )
+# The debug kernel takes half a second to start a program, and configfs is driven with these.
+BUILTINS = ("ln", "mkdir", "rm", "rmdir", "sleep")
 TROUBLE = re.compile(
     r"WARNING:|BUG:|UBSAN:|ODEBUG:|Oops|Call Trace:|blocked for more than|detected stall"
 )
@@ -115,6 +117,8 @@ class Guest:
                 self.qemu.kill()
             self.alive = True
             self._read_until(b"lab-ready\n", BOOT_SECONDS, "booting")
+            enable = " && ".join(f"enable -f /usr/lib/bash/{name} {name}" for name in BUILTINS)
+            _checked(enable, self.exchange(enable))
             self._cleanup = cleanup.pop_all()
 
     def _stalls_while_booting(self) -> bool:

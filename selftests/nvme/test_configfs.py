@@ -95,7 +95,7 @@ def refuses(attribute, *texts, error="EINVAL"):
 
 
 def symlink(source, name, result="ok"):
-    return step(f'ln -sT "$PWD"/{source} {name}', result)
+    return step(f'/usr/bin/ln -sT "$PWD"/{source} {name}', result)
 
 
 def play(target, *steps):
