@@ -6,7 +6,8 @@ DIST ?= dist
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=NVMET_FAST_CACHE)
 PYTHON := $(SUDO) python3 -B
 
-.PHONY: modules clean install uninstall deb lab shell test lint demo bench profile blktests fuzz torture docs
+.PHONY: modules clean install uninstall deb lab shell test test-all lint demo
+.PHONY: bench profile blktests fuzz torture docs
 
 modules clean:
 	$(MAKE) -C $(KDIR) M=$(CURDIR) $@
@@ -27,7 +28,10 @@ shell:
 	$(PYTHON) -m selftests.lab shell $(if $(KERNEL),--kernel $(KERNEL))
 
 test:
-	$(PYTHON) -m selftests.lab test $(ARGS)
+	$(PYTHON) -m selftests.lab test $(or $(ARGS),--short)
+
+test-all:
+	$(PYTHON) -m selftests.lab test
 
 lint:
 	$(PYTHON) -m selftests.lab test selftests/test_lint.py $(ARGS)

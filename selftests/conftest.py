@@ -20,23 +20,27 @@ def _machine(item):
 def pytest_addoption(parser):
     parser.addoption("--kernel", choices=kernels.NAMES, help="run each guest test on this alone")
     parser.addoption("--no-leak-scan", action="store_true", help="leave out the slow leak scans")
+    parser.addoption("--short", action="store_true", help="no slow tests, and few on `debug`")
+
+
+def _kernels(test, options):
+    if chosen := options("--kernel"):
+        return (chosen,)
+    if test.get_closest_marker("all_kernels"):
+        return [name for name in kernels.NAMES if name != "debug" or not options("--short")]
+    if marker := test.get_closest_marker("kernels"):
+        return marker.args
+    return ("stable" if options("--short") else "debug",)
 
 
 def pytest_generate_tests(metafunc):
-    if "guest" not in metafunc.fixturenames:
-        return
-    names = ("debug",)
-    if chosen := metafunc.config.getoption("--kernel"):
-        names = (chosen,)
-    elif marker := metafunc.definition.get_closest_marker("kernels"):
-        names = marker.args
-    elif metafunc.definition.get_closest_marker("all_kernels"):
-        names = kernels.NAMES
-    metafunc.parametrize("guest", names, indirect=True)
+    if "guest" in metafunc.fixturenames:
+        names = _kernels(metafunc.definition, metafunc.config.getoption)
+        metafunc.parametrize("guest", names, indirect=True)
 
 
 @pytest.hookimpl(tryfirst=True)  # xdist reads the groups in its own
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """Run tests that need no guest first, and those that can share one together."""
 
     def order(item):
@@ -46,6 +50,10 @@ def pytest_collection_modifyitems(items):
         special = machine != Machine(machine.kernel)
         return (kernels.NAMES.index(machine.kernel), special, repr(machine))
 
+    if config.getoption("--short"):
+        slow = [item for item in items if item.get_closest_marker("slow")]
+        config.hook.pytest_deselected(items=slow)
+        items[:] = [item for item in items if item not in slow]
     items.sort(key=order)
     for item in items:
         machine = _machine(item)

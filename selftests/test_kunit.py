@@ -7,6 +7,8 @@ import pytest
 
 from selftests.lab.host import CHECKOUT
 
+pytestmark = pytest.mark.kernels("debug")
+
 SOURCES = sorted((CHECKOUT / "drivers").rglob("*_test.c"))
 
 

@@ -16,6 +16,7 @@ EVIDENCE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", EVIDENCE)
 def test_a_fault_fails_its_test(fault):
     test = f"selftests/faults/provoke.py::test_{fault}"

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """`make install` in a guest, as a user would run it."""
 
+import pytest
+
 from selftests import target
 from selftests.install.overlay import CCACHE, WITH_CCACHE
 from selftests.lab.vm import Guest, Machine
@@ -8,6 +10,7 @@ from selftests.lab.vm import Guest, Machine
 COMPILE_SECONDS = 1800
 
 
+@pytest.mark.slow
 def test_install_serve_and_uninstall(system):
     # An emulated compiler would take many minutes, so a native run fills its cache.
     (release,) = system.keep_kernels("stable")

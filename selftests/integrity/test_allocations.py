@@ -7,6 +7,8 @@ What is left behind shows after the test, when the modules unload and kmemleak s
 import errno
 import time
 
+import pytest
+
 from selftests import backends, blkfast, rawhost
 from selftests import rawcommands as nvme
 from selftests.features import cluster
@@ -32,6 +34,8 @@ from selftests.target import (
 )
 from selftests.vhost import endpoints
 
+pytestmark = pytest.mark.kernels("debug")
+
 CORE = "nvmet_fast"
 OWN = 4  # stack frames from the fault to the caller of kmalloc()
 
@@ -50,6 +54,7 @@ def fail_call(guest, within, call, *undo, most=None, frames=DIRECT):
     assert tally.refused
 
 
+@pytest.mark.slow
 def test_loading_the_modules(guest):
     """The TCP transport allocates nothing when it is loaded."""
     guest.run("modprobe -a nvmet-fast-rdma vhost-fast")
@@ -192,6 +197,7 @@ class Session:
         return fail_each(self.guest, within, self.attempt, self.end, most, frames)
 
 
+@pytest.mark.slow
 @over(TCP, SIW)
 def test_opening_a_port_and_connecting(target):
     def talk(session):

@@ -37,7 +37,7 @@ from selftests.target import (
     subsystem,
 )
 
-pytestmark = small.MACHINE
+pytestmark = [small.MACHINE, pytest.mark.kernels("debug")]
 
 NEIGHBOUR, STALE = 0xC9, 0xD3
 POISONS = {

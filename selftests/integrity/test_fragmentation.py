@@ -1,12 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0
 """The largest I/O, in a guest whose memory is short and in pieces."""
 
+import pytest
+
 from selftests import backends
 from selftests.integrity import small
 from selftests.integrity.faults import BENEATH, failing_pages
 from selftests.target import MIB, Load, connect, verify
 
-pytestmark = small.MACHINE
+pytestmark = [small.MACHINE, pytest.mark.kernels("debug"), pytest.mark.slow]
 
 COMPACT_LOCKED_PAGES = "/proc/sys/vm/compact_unevictable_allowed"
 

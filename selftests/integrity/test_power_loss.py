@@ -23,6 +23,8 @@ from selftests.rdma import iwarp
 from selftests.target import MIB, NQN, SIW, link, namespace_path, port, write
 from selftests.vhost import endpoints, programs
 
+pytestmark = pytest.mark.kernels("debug")
+
 # A round has at most one request for each extent.
 EXTENTS, EXTENT_BLOCKS = 32, 8
 BLOCKS = EXTENTS * EXTENT_BLOCKS
@@ -153,7 +155,9 @@ def mount_and_read_file(guest, image, folder):
     return gzip.decompress(base64.b64decode(packed))
 
 
-@pytest.mark.parametrize("backend", ["device", "direct file", "buffered file"])
+@pytest.mark.parametrize(
+    "backend", ["device", "direct file", pytest.param("buffered file", marks=pytest.mark.slow)]
+)
 def test_what_was_durable_survives(guest, target, hypervisor, rng, tmp_path, backend):
     in_file = backend != "device"
     disk = LoggedDisk(guest, FILE_SYSTEM_BYTES if in_file else BLOCKS * BLOCK)

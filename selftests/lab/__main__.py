@@ -50,9 +50,9 @@ def main() -> None:
     options, rest = parser.parse_known_args()
     if options.command == "test":
         python = _test_python()
-        if not rest:
+        if rest in ([], ["--short"]):
             _build()  # here, where its progress shows
-            rest = SIDE_BY_SIDE
+            rest += SIDE_BY_SIDE
         os.chdir(host.CHECKOUT)
         os.execv(python, [str(python), "-B", "-m", "pytest", "-v", "--durations=10", *rest])
     elif options.command == "fuzz":

@@ -28,6 +28,13 @@ ADDRESS = {
 # Regular expressions, without the final newline.
 DEFAULTS = {
     ".": {"discovery_nqn": DISCOVERY_NQN},
+    "limits": {
+        "host_buffer_bytes": str(4 << 30),
+        "host_controllers": "16384",
+        "host_queues": "262144",
+        "unadmitted_connections": "16384",
+        "unadmitted_per_address": "8192",
+    },
     HOST: {
         "dhchap_key": "",
         "dhchap_ctrl_key": "",

@@ -18,6 +18,8 @@ from selftests.rawcommands import Status
 from selftests.rawhost import Closed
 from selftests.target import NQN, SIW, TCP, link, unlink
 
+pytestmark = pytest.mark.kernels("debug")
+
 HELD, DIRECT = 0, 2048
 A, B = b"A" * 4096, b"B" * 4096
 

@@ -22,6 +22,8 @@ from selftests.rawhost import (
 )
 from selftests.target import KIB, MIB
 
+pytestmark = pytest.mark.kernels("debug")
+
 BLOCKS = backends.SIZE // nvme.BLOCK
 ONES = b"\xff" * 4096
 # Where fields are in a PDU's header.

@@ -1,11 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0
 """A shortage of memory slows I/O, and never fails it."""
 
+import pytest
+
 from selftests import backends
 from selftests import rawcommands as nvme
 from selftests.integrity.faults import BENEATH, DIRECT, failing_pages
 from selftests.nvme.fabrics import over
 from selftests.target import KIB, MIB, SIW, TCP, Load, connect, verify
+
+pytestmark = pytest.mark.kernels("debug")
 
 
 @over(TCP, SIW)

@@ -25,6 +25,8 @@ from selftests.target import (
     write,
 )
 
+pytestmark = pytest.mark.kernels("debug")
+
 CLEAR = f"rmdir ports/* subsystems/{NQN}/namespaces/* subsystems/*"
 
 

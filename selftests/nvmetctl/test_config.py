@@ -215,6 +215,7 @@ def test_sample_files(guest):
         connect(guest, NQN, 1, address).disk()
 
 
+@pytest.mark.slow
 @pytest.mark.kernels("debug")
 def test_random_configurations_converge_as_on_the_fake_kernel(guest):
     in_guest(guest, "converge", 1, 8)

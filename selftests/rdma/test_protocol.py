@@ -13,6 +13,8 @@ from selftests.rdma import iwarp, roce
 from selftests.rdma.iwarp import Reject, private_data
 from selftests.target import KIB, MIB, RXE
 
+pytestmark = pytest.mark.kernels("debug")
+
 
 def rejection(guest, data, max_reads=16):
     with pytest.raises(iwarp.Rejected) as caught:

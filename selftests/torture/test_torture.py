@@ -57,6 +57,7 @@ def test_rxe_is_blamed_only_for_its_own_failures():
     assert not rxe_failed_by_itself("nvme nvme6: starting error recovery\n", "nvme6")
 
 
+@pytest.mark.kernels("debug")
 def test_every_disturbance_once(guest):
     kinds = kinds_for(guest.kernel.name)
     with contextlib.closing(Session(guest, SEED)) as session:

@@ -211,6 +211,7 @@ def test_task_management_passes_a_ring_that_a_stuck_lun_has_filled(guest, hyperv
     vm.succeed(request)
 
 
+@pytest.mark.kernels("debug")
 def test_each_allocation_from_open_to_the_first_requests_fails_once(guest, hypervisor, kind):
     """selftests/integrity has the same for loading the module and for configfs."""
     hypervisor.configure(endpoints.disk(kind, "null:1M", device_block_size=512))

@@ -78,6 +78,7 @@ def test_firmware_reads_and_writes_at_every_boot(guest, server, way, rng):
     assert backends.holds(guest, device, data * (1 + BOOTS) + bytes(512), 4 * KIB)
 
 
+@pytest.mark.slow
 def test_linux_verifies_through_pauses_ballooning_and_restarts(guest, server):
     devices = {
         disk: backends.linear(guest, backends.ram(guest, index), f"disk{index}", MIB)
