@@ -93,15 +93,21 @@ static const struct file_operations anchor_fops = {
 };
 
 /*
- * A task that exits releases its files one after another, and the drain may be waiting for a
- * page fault that only the release of another can end, such as a userfaultfd's. The anchor's
- * release comes after them all, and still before close() returns or the task is gone.
+ * A task that exits releases its files one after another. The drain belongs here: a vhost-user
+ * server's socket comes next, and its end tells the VMM that the guest's memory is left alone.
+ * But the drain may be stuck on a page fault that only the release of another file can end, such
+ * as a userfaultfd's. The anchor's release comes after them all and finishes it, still before
+ * close() returns or the task is gone.
  */
 static int dev_release(struct inode *inode, struct file *file)
 {
 	struct vhf_dev *dev = file->private_data;
 
 	WRITE_ONCE(dev->closing, true);
+	if (!(current->flags & PF_KTHREAD)) {
+		guard(mutex)(&dev->lock);
+		vhf_vrings_drain(dev);
+	}
 	fput(dev->anchor);
 	return 0;
 }

@@ -78,6 +78,7 @@ struct vhf_vring *vhf_vring_get(struct vhf_dev *dev, u32 index);
 int vhf_vring_start(struct vhf_dev *dev, struct vhf_vring *vring, bool resume);
 int vhf_vring_stop(struct vhf_dev *dev, struct vhf_vring *vring);
 int vhf_vrings_stop(struct vhf_dev *dev);
+void vhf_vrings_drain(struct vhf_dev *dev);
 void vhf_vrings_free(struct vhf_dev *dev);
 int vhf_dev_attach(struct vhf_dev *dev, struct vhf_endpoint *ep);
 int vhf_dev_detach(struct vhf_dev *dev);

@@ -147,7 +147,7 @@ void vhf_ring_settle(struct vhf_ring *ring)
 		ring->stopped = true;
 		if (current->mm == ring->mm)
 			kthread_unuse_mm(ring->mm);
-		complete(&ring->drained);
+		complete_all(&ring->drained);
 	}
 }
 

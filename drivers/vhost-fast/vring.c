@@ -6,6 +6,10 @@
 
 #include "ring.h"
 
+/* A page fault counts as stuck when so many looks in a row have found one. */
+#define STUCK_LOOKS	8
+#define LOOK_JIFFIES	(HZ / 4)
+
 /* The ring's settings, which are made when it is first mentioned; or an ERR_PTR(). */
 struct vhf_vring *vhf_vring_get(struct vhf_dev *dev, u32 index)
 {
@@ -121,7 +125,7 @@ int vhf_vring_stop(struct vhf_dev *dev, struct vhf_vring *vring)
 }
 
 /* All drain at once, since a request on one may be waiting for those on another. */
-int vhf_vrings_stop(struct vhf_dev *dev)
+static void begin_stop_all(struct vhf_dev *dev)
 {
 	struct vhf_vring *vring;
 	unsigned long index;
@@ -129,6 +133,34 @@ int vhf_vrings_stop(struct vhf_dev *dev)
 	lockdep_assert_held(&dev->lock);
 	xa_for_each(&dev->vrings, index, vring)
 		begin_stop(vring);
+}
+
+/* Wait for the backends however long they take, but not for a page fault that is stuck. */
+void vhf_vrings_drain(struct vhf_dev *dev)
+{
+	struct vhf_vring *vring;
+	unsigned int looks = 0;
+	unsigned long index;
+
+	begin_stop_all(dev);
+	xa_for_each(&dev->vrings, index, vring) {
+		if (!vring->ring)
+			continue;
+		while (!wait_for_completion_timeout(&vring->ring->drained, LOOK_JIFFIES)) {
+			/* Jobs hold this only while they touch the owner's memory. */
+			looks = rwsem_is_locked(&dev->table_lock) ? looks + 1 : 0;
+			if (looks == STUCK_LOOKS)
+				return;
+		}
+	}
+}
+
+int vhf_vrings_stop(struct vhf_dev *dev)
+{
+	struct vhf_vring *vring;
+	unsigned long index;
+
+	begin_stop_all(dev);
 	xa_for_each(&dev->vrings, index, vring)
 		if (vhf_vring_stop(dev, vring))
 			return -EINTR;

@@ -36,6 +36,16 @@ def server(*options):
             print(process.stderr.read(), file=sys.stderr)
 
 
+@contextlib.contextmanager
+def suspended(device):
+    """Resumed on failure too, or the server could never end."""
+    subprocess.check_call(["dmsetup", "suspend", "--noudevsync", device])
+    try:
+        yield
+    finally:
+        subprocess.check_call(["dmsetup", "resume", "--noudevsync", device])
+
+
 def nvmetctl(line, status=0):
     result = CliRunner().invoke(cli, line, catch_exceptions=False)
     assert result.exit_code == status, result.output
@@ -104,12 +114,11 @@ def restarts():
         with server() as process:
             reconnect()
             load.finish()
-            subprocess.check_call(["dmsetup", "suspend", "--noudevsync", "slow"])
-            load.submit()
-            until(lambda: volume().in_flight == len(load.slots))
-            process.send_signal(ending)
-            assert not vmm.ended(0.5), "the VMM could reuse memory that is still being used"
-            subprocess.check_call(["dmsetup", "resume", "--noudevsync", "slow"])
+            with suspended("slow"):
+                load.submit()
+                until(lambda: volume().in_flight == len(load.slots))
+                process.send_signal(ending)
+                assert not vmm.ended(0.5), "the VMM could reuse memory that is still being used"
             assert vmm.ended()
             assert all(ring.used_index() == ring.submitted for ring in vmm.rings)
             assert process.wait() == (0 if ending == signal.SIGTERM else -ending)
