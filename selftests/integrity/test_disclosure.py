@@ -214,6 +214,7 @@ def provoke_terminations(guest):
         assert queue.wait_until_closed().header == stream
 
 
+@pytest.mark.slow
 def test_replies_hold_no_poison(guest, target, wire):
     export(guest, target)
     guest.run(small.HOG)

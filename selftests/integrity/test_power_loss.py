@@ -156,7 +156,12 @@ def mount_and_read_file(guest, image, folder):
 
 
 @pytest.mark.parametrize(
-    "backend", ["device", "direct file", pytest.param("buffered file", marks=pytest.mark.slow)]
+    "backend",
+    [
+        "device",
+        pytest.param("direct file", marks=pytest.mark.slow),
+        pytest.param("buffered file", marks=pytest.mark.slow),
+    ],
 )
 def test_what_was_durable_survives(guest, target, hypervisor, rng, tmp_path, backend):
     in_file = backend != "device"

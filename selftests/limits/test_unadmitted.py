@@ -146,6 +146,7 @@ def test_a_stranger_cannot_pile_up_answers(guest, target, peer):
     wait_for_log(guest, "refused: it sent too many commands")
 
 
+@pytest.mark.slow
 @pytest.mark.kernels("debug")
 def test_a_connection_dropped_for_memory_is_reported(guest, target):
     target.export("null:16M")

@@ -8,14 +8,16 @@ from selftests.rdma import iwarp
 from selftests.target import SIW, TCP, Target
 
 
-def pytest_collection_modifyitems(items):
-    """A test that is for several kernels and fabrics leaves out siw where it does not exist."""
+def pytest_collection_modifyitems(config, items):
+    """Only the debug kernel has siw, and it is too slow there for the short run."""
 
-    def exists(item):
+    def wanted(item):
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
-        return parameters.get("fabric") != SIW or parameters["guest"] == "debug"
+        if parameters.get("fabric") != SIW:
+            return True
+        return parameters["guest"] == "debug" and not config.getoption("--short")
 
-    items[:] = filter(exists, items)
+    items[:] = filter(wanted, items)
 
 
 @pytest.fixture

@@ -28,6 +28,7 @@ def test_io_completes_without_any_new_page(guest, target, raw_host, rng):
     assert [reply.data for reply in replies] == list(pieces.values())
 
 
+@pytest.mark.slow
 def test_fio_with_allocations_failing_at_random(guest, target):
     backend = backends.pci_nvme(guest, poll_queues=1)
     target.export(backend)

@@ -122,6 +122,7 @@ def test_addresses_that_are_refused(guest, target):
     target.configure(link(NQN, 3))
 
 
+@pytest.mark.slow
 @pytest.mark.kernels("debug")
 def test_a_stuck_backend_does_not_hold_the_device(guest, target, raw_host, rng):
     disk, data = backends.linear(guest, backends.ram(guest)), rng.randbytes(8 * KIB)

@@ -83,6 +83,7 @@ def test_data_over_tls(guest, target, tlshd):
     assert traffic.job.wait().status
 
 
+@pytest.mark.slow
 @pytest.mark.kernels("debug")
 def test_data_over_tls_without_any_new_page(guest, target, tlshd):
     """Each command has the poller's reserve, which kTLS must not keep from the next."""

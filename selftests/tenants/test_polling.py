@@ -16,6 +16,7 @@ LOCK_DEFINITION = re.compile(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.kernels("debug")
 def test_two_pollers_take_no_lock_of_ours(guest, target, raw_host):
     sources = (host.CHECKOUT / "drivers").rglob("*.c")

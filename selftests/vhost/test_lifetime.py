@@ -11,8 +11,6 @@ from selftests.target import KIB, MIB, write
 from selftests.vhost import endpoints
 from selftests.vhost.vmm import EVENT_IDX, INDIRECT_DESC, PAGE, Buffer, DriverDied, Memory, pattern
 
-pytestmark = pytest.mark.kernels("debug")
-
 MADV_PAGEOUT = 21
 DELAY_MS = 10000
 ABORTED = (0x0B, 0, 0)
