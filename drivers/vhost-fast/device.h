@@ -53,6 +53,7 @@ struct vhf_dev {
 	struct work_struct end_work;	/* or leaves that to this */
 	atomic_long_t lent_bytes;	/* to its rings' budgets */
 	int limited;			/* the log has been told that they ran short */
+	atomic_t faulting;		/* workers that are touching the owner's memory */
 
 	/* Serializes ioctls, and is held while rings drain. So no request may need it. */
 	struct mutex lock;

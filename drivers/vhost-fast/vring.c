@@ -147,8 +147,7 @@ void vhf_vrings_drain(struct vhf_dev *dev)
 		if (!vring->ring)
 			continue;
 		while (!wait_for_completion_timeout(&vring->ring->drained, LOOK_JIFFIES)) {
-			/* Jobs hold this only while they touch the owner's memory. */
-			looks = rwsem_is_locked(&dev->table_lock) ? looks + 1 : 0;
+			looks = atomic_read(&dev->faulting) ? looks + 1 : 0;
 			if (looks == STUCK_LOOKS)
 				return;
 		}
