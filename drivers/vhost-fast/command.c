@@ -74,13 +74,16 @@ void vhf_cmd_end(struct vhf_cmd *cmd, int error)
 
 static int job_dirty_pages(struct vhf_cmd *cmd)
 {
+	vhf_dev_touch_begin(cmd->ring->dev);
 	vhf_pages_put(cmd, true, true);
+	vhf_dev_touch_end(cmd->ring->dev);
 	return cmd->error || !cmd->left ? cmd->error : vhf_job_bounce(cmd);
 }
 
 static void piece_done(struct blkfast_request *req, int error)
 {
 	struct vhf_cmd *cmd = container_of(req, struct vhf_cmd, req);
+	struct vhf_ring *ring = cmd->ring;
 
 	vhf_cmd_advance(cmd, req->len);
 	/* A read that has failed may have written some of them too. */
@@ -90,10 +93,12 @@ static void piece_done(struct blkfast_request *req, int error)
 	} else if (likely(!cmd->left || error)) {
 		vhf_cmd_end(cmd, error);
 	} else {
-		vhf_ring_enter(cmd->ring);
+		vhf_ring_enter(ring);
 		vhf_cmd_submit(cmd);
-		vhf_ring_leave(cmd->ring);
+		vhf_ring_leave(ring);
 	}
+	/* Last, so that it is not 0 between two pieces. */
+	WRITE_ONCE(ring->at_backends, ring->at_backends - 1);
 }
 
 /* Start what vhf_cmd_prepare() has described, inside vhf_ring_enter(). */
@@ -110,5 +115,6 @@ void vhf_cmd_submit(struct vhf_cmd *cmd)
 		vhf_cmd_defer(cmd, cmd->disk->wq, vhf_job_bounce);
 		return;
 	}
+	WRITE_ONCE(cmd->ring->at_backends, cmd->ring->at_backends + 1);
 	vhf_cmd_send(cmd);
 }

@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Opening and closing devices, and the ioctls about a device as a whole. */
-#include <linux/anon_inodes.h>
 #include <linux/compat.h>
 #include <linux/ctype.h>
-#include <linux/file.h>
+#include <linux/fs.h>
 #include <linux/module.h>
 #include <linux/sched/mm.h>
 #include <linux/slab.h>
@@ -74,12 +73,27 @@ static void dev_end_work(struct work_struct *work)
 	module_put(THIS_MODULE);
 }
 
-static int anchor_release(struct inode *inode, struct file *file)
+/*
+ * A task that exits releases its files one after another. The drain belongs here: a vhost-user
+ * server's socket comes next, and its end tells the VMM that the guest's memory is left alone.
+ * But a stuck page fault may be waiting for the release of another file, such as a userfaultfd,
+ * or for the task's end. Only an owner that goes on using its memory waits for that too.
+ */
+static bool worth_waiting(struct vhf_dev *dev)
+{
+	/* One work item releases the files of all kernel threads. */
+	if (current->flags & PF_KTHREAD)
+		return false;
+	guard(mutex)(&dev->lock);
+	return vhf_vrings_drain(dev) || vhf_dev_is_mine(dev);
+}
+
+static int dev_release(struct inode *inode, struct file *file)
 {
 	struct vhf_dev *dev = file->private_data;
 
-	/* One work item releases the files of all kernel threads, and must not wait for a drain. */
-	if (current->flags & PF_KTHREAD || dev_end(dev)) {
+	WRITE_ONCE(dev->closing, true);
+	if (!worth_waiting(dev) || dev_end(dev)) {
 		__module_get(THIS_MODULE);
 		INIT_WORK(&dev->end_work, dev_end_work);
 		queue_work(vhf_end_wq, &dev->end_work);
@@ -87,46 +101,17 @@ static int anchor_release(struct inode *inode, struct file *file)
 	return 0;
 }
 
-static const struct file_operations anchor_fops = {
-	.owner		= THIS_MODULE,
-	.release	= anchor_release,
-};
-
-/*
- * A task that exits releases its files one after another. The drain belongs here: a vhost-user
- * server's socket comes next, and its end tells the VMM that the guest's memory is left alone.
- * But the drain may be stuck on a page fault that only the release of another file can end, such
- * as a userfaultfd's. The anchor's release comes after them all and finishes it, still before
- * close() returns or the task is gone.
- */
-static int dev_release(struct inode *inode, struct file *file)
-{
-	struct vhf_dev *dev = file->private_data;
-
-	WRITE_ONCE(dev->closing, true);
-	if (!(current->flags & PF_KTHREAD)) {
-		guard(mutex)(&dev->lock);
-		vhf_vrings_drain(dev);
-	}
-	fput(dev->anchor);
-	return 0;
-}
-
 static int dev_open(struct inode *inode, struct file *file)
 {
 	static atomic_t last_id;
 	struct vhf_dev *dev = kzalloc(sizeof(*dev), GFP_KERNEL_ACCOUNT);
-	int ret = -ENOMEM;
 
 	if (!dev)
-		return ret;
+		return -ENOMEM;
 	dev->table = kzalloc(sizeof(*dev->table), GFP_KERNEL_ACCOUNT);
-	if (!dev->table)
-		goto free_dev;
-	dev->anchor = anon_inode_getfile("[vhost-fast]", &anchor_fops, dev, O_RDWR);
-	if (IS_ERR(dev->anchor)) {
-		ret = PTR_ERR(dev->anchor);
-		goto free_table;
+	if (!dev->table) {
+		kfree(dev);
+		return -ENOMEM;
 	}
 	dev->id = atomic_inc_return(&last_id);
 	set_type(dev, &vhf_scsi_type);
@@ -137,12 +122,6 @@ static int dev_open(struct inode *inode, struct file *file)
 	INIT_WORK(&dev->broken_work, report_broken);
 	file->private_data = dev;
 	return 0;
-
-free_table:
-	kfree(dev->table);
-free_dev:
-	kfree(dev);
-	return ret;
 }
 
 static int bind_endpoint(struct vhf_dev *dev, void __user *arg)

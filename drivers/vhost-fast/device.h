@@ -49,11 +49,11 @@ struct vhf_dev {
 	const char *broken;		/* why, if so; set by any ring */
 	struct work_struct broken_work;
 	bool closing;
-	struct file *anchor;		/* its release ends the device */
-	struct work_struct end_work;	/* or leaves that to this */
+	struct work_struct end_work;	/* if its last user cannot wait for the drain */
 	atomic_long_t lent_bytes;	/* to its rings' budgets */
 	int limited;			/* the log has been told that they ran short */
-	atomic_t faulting;		/* workers that are touching the owner's memory */
+	atomic_t touching;		/* workers that may be waiting for the owner's memory */
+	atomic_t progress;		/* they count it up, about once for each page */
 
 	/* Serializes ioctls, and is held while rings drain. So no request may need it. */
 	struct mutex lock;
@@ -79,7 +79,7 @@ struct vhf_vring *vhf_vring_get(struct vhf_dev *dev, u32 index);
 int vhf_vring_start(struct vhf_dev *dev, struct vhf_vring *vring, bool resume);
 int vhf_vring_stop(struct vhf_dev *dev, struct vhf_vring *vring);
 int vhf_vrings_stop(struct vhf_dev *dev);
-void vhf_vrings_drain(struct vhf_dev *dev);
+bool vhf_vrings_drain(struct vhf_dev *dev);
 void vhf_vrings_free(struct vhf_dev *dev);
 int vhf_dev_attach(struct vhf_dev *dev, struct vhf_endpoint *ep);
 int vhf_dev_detach(struct vhf_dev *dev);
@@ -88,6 +88,20 @@ int vhf_dev_detach(struct vhf_dev *dev);
 static inline bool vhf_dev_is_mine(const struct vhf_dev *dev)
 {
 	return dev->mm && dev->mm == current->mm;
+}
+
+/* Around a worker's use of the owner's memory, so that a drain can tell slow from stuck. */
+static inline void vhf_dev_touch_begin(struct vhf_dev *dev)
+{
+	atomic_inc(&dev->progress);
+	/* Pairs with only_stuck_faults_remain(): a touch that it sees has counted as progress. */
+	smp_mb__before_atomic();
+	atomic_inc(&dev->touching);
+}
+
+static inline void vhf_dev_touch_end(struct vhf_dev *dev)
+{
+	atomic_dec(&dev->touching);
 }
 
 static inline struct eventfd_ctx *vhf_eventfd_get(int fd)

@@ -59,9 +59,10 @@ static int job_copy(struct vhf_cmd *cmd, u32 offset, void *buf, u32 len, bool wr
 	if (down_read_killable(&dev->table_lock))
 		return -EINTR;
 	vhf_view_init(&view, dev->table);
-	atomic_inc(&dev->faulting);
+	view.progress = &dev->progress;
+	vhf_dev_touch_begin(dev);
 	ret = vhf_span_copy(&view, span, offset, buf, len, write);
-	atomic_dec(&dev->faulting);
+	vhf_dev_touch_end(dev);
 	up_read(&dev->table_lock);
 	if (!ret)
 		return 0;

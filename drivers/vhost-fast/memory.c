@@ -122,12 +122,14 @@ int vhf_span_copy(struct vhf_view *view, const struct vhf_span *span, u32 offset
 	for (u32 done = 0, part; done < len; done += part) {
 		void __user *user;
 
-		part = len - done;
+		part = min_t(u32, len - done, PAGE_SIZE);
 		user = vhf_cursor_next(view, &cursor, &part);
 		if (!user)
 			return -EINVAL;
 		if (vhf_user_copy(view, user, buf + done, part, write))
 			return -EFAULT;
+		if (view->progress)
+			atomic_inc(view->progress);
 	}
 	return 0;
 }

@@ -9,6 +9,7 @@
 #ifndef _VHF_MEMORY_H
 #define _VHF_MEMORY_H
 
+#include <linux/atomic.h>
 #include <linux/errno.h>
 #include <linux/minmax.h>
 #include <linux/string.h>
@@ -40,6 +41,7 @@ struct vhf_view {
 	struct vhf_region recent;
 	struct vhf_miss miss;
 	const char *why;
+	atomic_t *progress;	/* optional: for vhf_span_copy() to count its pieces in */
 };
 
 struct vhf_seg {
@@ -70,6 +72,7 @@ static inline void vhf_view_init(struct vhf_view *view, const struct vhf_table *
 {
 	view->table = table;
 	view->recent.size = 0;
+	view->progress = NULL;
 }
 
 static inline int vhf_malformed(struct vhf_view *view, const char *why)

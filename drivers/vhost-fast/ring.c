@@ -74,12 +74,12 @@ static bool fault_in(struct vhf_ring *ring)
 	if (!access_ok(user, len) || ring->stall.repeats > MAX_FRUITLESS_FAULTS)
 		return false;
 	kthread_use_mm(ring->mm);
-	atomic_inc(&ring->dev->faulting);
+	vhf_dev_touch_begin(ring->dev);
 	if (ring->stall.miss.write)
 		ok = !fault_in_safe_writeable(user, len);
 	else
 		ok = !fault_in_readable(user, len);
-	atomic_dec(&ring->dev->faulting);
+	vhf_dev_touch_end(ring->dev);
 	kthread_unuse_mm(ring->mm);
 	return ok;
 }

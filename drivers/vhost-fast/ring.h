@@ -72,6 +72,7 @@ struct vhf_ring {
 	bool lost;			/* replies cannot be written, and are dropped */
 	bool timer_set;
 	u32 in_flight;
+	u32 at_backends;		/* of those, with no worker between; a drain reads it */
 	u64 bytes_in_flight;
 	struct vhf_budget budget;
 	u64 taken;			/* the next command's serial */

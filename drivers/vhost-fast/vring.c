@@ -6,9 +6,8 @@
 
 #include "ring.h"
 
-/* A page fault counts as stuck when so many looks in a row have found one. */
-#define STUCK_LOOKS	8
-#define LOOK_JIFFIES	(HZ / 4)
+/* Page faults count as stuck when a device's workers have got nowhere for this long. */
+#define STUCK_JIFFIES	(2 * HZ)
 
 /* The ring's settings, which are made when it is first mentioned; or an ERR_PTR(). */
 struct vhf_vring *vhf_vring_get(struct vhf_dev *dev, u32 index)
@@ -98,18 +97,14 @@ static void begin_stop(struct vhf_vring *vring)
 
 int vhf_vring_stop(struct vhf_dev *dev, struct vhf_vring *vring)
 {
-	/*
-	 * The owner's own page faults can make this wait as long as it likes, and may end only
-	 * with its exit. So it is no hung task, and can be killed until it is exiting.
-	 */
-	unsigned int state = current->flags & PF_EXITING ? TASK_IDLE : TASK_IDLE | TASK_WAKEKILL;
 	struct vhf_ring *ring = vring->ring;
 
 	lockdep_assert_held(&dev->lock);
 	if (!ring)
 		return 0;
 	begin_stop(vring);
-	if (wait_for_completion_state(&ring->drained, state))
+	/* No hung task: the owner's own page faults can make this wait as long as it likes. */
+	if (wait_for_completion_state(&ring->drained, TASK_IDLE | TASK_WAKEKILL))
 		return -EINTR;
 	vring->stopping = false;
 	scoped_guard(mutex, &dev->rings_lock)
@@ -135,23 +130,37 @@ static void begin_stop_all(struct vhf_dev *dev)
 		begin_stop(vring);
 }
 
-/* Wait for the backends however long they take, but not for a page fault that is stuck. */
-void vhf_vrings_drain(struct vhf_dev *dev)
+/* Whether a worker has been stuck since @progress, and no backend has the owner's pages. */
+static bool only_stuck_faults_remain(struct vhf_dev *dev, int progress)
 {
 	struct vhf_vring *vring;
-	unsigned int looks = 0;
+	unsigned long index;
+
+	xa_for_each(&dev->vrings, index, vring)
+		if (vring->ring && READ_ONCE(vring->ring->at_backends))
+			return false;
+	/* Pairs with vhf_dev_touch_begin(). */
+	return atomic_read_acquire(&dev->touching) && atomic_read(&dev->progress) == progress;
+}
+
+/* Wait for backends and slow page faults, however long they take. False if faults are stuck. */
+bool vhf_vrings_drain(struct vhf_dev *dev)
+{
+	int progress = atomic_read(&dev->progress);
+	struct vhf_vring *vring;
 	unsigned long index;
 
 	begin_stop_all(dev);
 	xa_for_each(&dev->vrings, index, vring) {
 		if (!vring->ring)
 			continue;
-		while (!wait_for_completion_timeout(&vring->ring->drained, LOOK_JIFFIES)) {
-			looks = atomic_read(&dev->faulting) ? looks + 1 : 0;
-			if (looks == STUCK_LOOKS)
-				return;
+		while (!wait_for_completion_timeout(&vring->ring->drained, STUCK_JIFFIES)) {
+			if (only_stuck_faults_remain(dev, progress))
+				return false;
+			progress = atomic_read(&dev->progress);
 		}
 	}
+	return true;
 }
 
 int vhf_vrings_stop(struct vhf_dev *dev)

@@ -12,7 +12,7 @@ from selftests.target import KIB, MIB, write
 from selftests.vhost import endpoints
 from selftests.vhost.disks import cdb
 from selftests.vhost.test_scsi import LUN_RESET, QUERY_TASK_SET, SUCCEEDED
-from selftests.vhost.vmm import PAGE, PATIENCE_SECONDS, Buffer
+from selftests.vhost.vmm import PAGE, PATIENCE_SECONDS, Buffer, DriverDied
 
 
 def limit(size):
@@ -180,6 +180,45 @@ def test_a_vmm_that_withholds_its_own_pages_can_be_killed(guest, hypervisor, kin
             guest.wait_for(f"grep -q vhf_vring /proc/{vm.pid}/stack")
         hypervisor.end(vm)
     guest.wait_for(f"[ $(<{endpoints.ROOT}/{kind}/{endpoints.name(kind)}/attached) = 0 ]")
+
+
+@pytest.mark.kernels("stable", "backports")
+@pytest.mark.parametrize("scattered", [False, True], ids=["whole", "scattered"])
+def test_a_killed_vmms_socket_outlasts_slow_page_faults(guest, hypervisor, scattered):
+    """Together they take far longer than a drain waits for one."""
+    vm, pages = hypervisor.serve("blk", backends.ram(guest)), 16
+    buffer = vm.allocate(pages * PAGE)
+    sectors = [Buffer(buffer.address + n * PAGE, 512) for n in range(pages)]
+    vm.tell("withhold", buffer.address, buffer.size)
+    vm.start_read(0, sectors if scattered else [buffer])
+    assert vm.ask("faulted", 60000) == [1]
+    vm.ask("trickle", pages, 600)
+    guest.run(f"kill -KILL {vm.pid}")
+    with pytest.raises(DriverDied):
+        vm.answer()
+    assert not in_flight(blkfast.dump(guest, "connections"))
+
+
+@pytest.mark.kernels("stable", "backports")
+def test_a_killed_vmm_waits_for_its_backend_but_not_for_its_pager(guest, hypervisor):
+    vm = hypervisor.serve("blk", backends.linear(guest, backends.ram(guest)))
+    page = vm.allocate(PAGE)
+    vm.tell("withhold", page.address, page.size)
+    vm.start_read(0, [page])
+    assert vm.ask("faulted", 60000) == [1]
+    (pager,) = vm.ask("trickle", 1, 3_600_000)
+    try:
+        guest.run("dmsetup suspend --nolockfs linear")
+        vm.start_read(0, [vm.holding(bytes(PAGE))])
+        rings_once(guest, lambda rings: in_flight(rings) == 2)
+        guest.run(f"kill -KILL {vm.pid}")
+        assert not vm.answers_within(7)
+        guest.run("dmsetup resume linear")
+        guest.wait_for(f"[ ! -e /proc/{vm.pid} ]")
+        assert in_flight(blkfast.dump(guest, "connections")) == 1
+    finally:
+        guest.run(f"kill -KILL {pager}")
+    assert hypervisor.attach("blk").read(0, 512) == bytes(512)
 
 
 @pytest.mark.kernels("stable", "backports")

@@ -230,6 +230,38 @@ static void do_supply(void)
 	close(faults);
 }
 
+static void supply_one(uint64_t ms)
+{
+	struct uffdio_zeropage page = { .range.len = getpagesize() };
+	struct uffd_msg fault;
+
+	poll(&(struct pollfd) { .fd = faults, .events = POLLIN }, 1, -1);
+	if (read(faults, &fault, sizeof(fault)) != sizeof(fault))
+		return;
+	usleep(ms * 1000);
+	page.range.start = fault.arg.pagefault.address;
+	ioctl(faults, UFFDIO_ZEROPAGE, &page);
+}
+
+/* From a process that outlives this one, and shares no other file with it. */
+static void do_trickle(void)
+{
+	uint64_t count = next_number(), ms = next_number();
+	pid_t pid = fork();
+
+	if (pid < 0)
+		err(1, "fork");
+	if (pid) {
+		answer(pid);
+		return;
+	}
+	close_range(0, faults - 1, 0);
+	close_range(faults + 1, ~0U, 0);
+	while (count--)
+		supply_one(ms);
+	_exit(0);
+}
+
 /* Leave a descriptor in a socket that holds itself, for the kernel's collector to release. */
 static void abandon(int fd)
 {
@@ -375,6 +407,7 @@ static const struct {
 	{ "withhold", do_withhold },	/* ADDRESS SIZE: page faults there do not end */
 	{ "faulted", do_faulted },	/* MS = whether one waits */
 	{ "supply", do_supply },	/* they end after all, with zeroes */
+	{ "trickle", do_trickle },	/* COUNT MS = a process that ends so many, slowly */
 	{ "abandon", do_abandon },	/* have a kernel thread close the device */
 	{ "collected", do_collected },	/* MS = whether one closes a pipe in that way */
 	{ "ring", do_ring },		/* RING SIZE = its three addresses */
