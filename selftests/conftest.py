@@ -5,6 +5,7 @@ import pytest
 
 from selftests.lab import host, kernels
 from selftests.lab.vm import Guest, Machine
+from selftests.target import SIW
 
 NEXT_TEST = pytest.StashKey()
 
@@ -39,6 +40,14 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("guest", names, indirect=True)
 
 
+def _wanted(item, short):
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    # Only the debug kernel has siw, and it is too slow there for the short run.
+    if parameters.get("fabric") == SIW:
+        return parameters["guest"] == "debug" and not short
+    return not (short and item.get_closest_marker("slow"))
+
+
 @pytest.hookimpl(tryfirst=True)  # xdist reads the groups in its own
 def pytest_collection_modifyitems(config, items):
     """Run tests that need no guest first, and those that can share one together."""
@@ -50,11 +59,9 @@ def pytest_collection_modifyitems(config, items):
         special = machine != Machine(machine.kernel)
         return (kernels.NAMES.index(machine.kernel), special, repr(machine))
 
-    if config.getoption("--short"):
-        slow = [item for item in items if item.get_closest_marker("slow")]
-        config.hook.pytest_deselected(items=slow)
-        items[:] = [item for item in items if item not in slow]
-    items.sort(key=order)
+    short = config.getoption("--short")
+    config.hook.pytest_deselected(items=[item for item in items if not _wanted(item, short)])
+    items[:] = sorted((item for item in items if _wanted(item, short)), key=order)
     for item in items:
         machine = _machine(item)
         # One worker takes a whole group. For a folder, that means one boot and one leak scan.

@@ -5,10 +5,10 @@ import pytest
 
 from selftests.lab import host, qemu
 from selftests.limits.peers import Peer
-from selftests.nvme.conftest import fabric, pytest_collection_modifyitems, rng, target
+from selftests.nvme.conftest import fabric, rng, target
 from selftests.security.conftest import tlshd
 
-__all__ = ["fabric", "pytest_collection_modifyitems", "rng", "target", "tlshd"]
+__all__ = ["fabric", "rng", "target", "tlshd"]
 
 
 @pytest.fixture

@@ -8,18 +8,6 @@ from selftests.rdma import iwarp
 from selftests.target import SIW, TCP, Target
 
 
-def pytest_collection_modifyitems(config, items):
-    """Only the debug kernel has siw, and it is too slow there for the short run."""
-
-    def wanted(item):
-        parameters = item.callspec.params if hasattr(item, "callspec") else {}
-        if parameters.get("fabric") != SIW:
-            return True
-        return parameters["guest"] == "debug" and not config.getoption("--short")
-
-    items[:] = filter(wanted, items)
-
-
 @pytest.fixture
 def fabric():
     """What the target's ports use. @over() replaces it."""
