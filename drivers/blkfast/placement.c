@@ -3,6 +3,7 @@
 #include <blkfast/buffer.h>
 #include <linux/cpu.h>
 #include <linux/kthread.h>
+#include <linux/moduleparam.h>
 #include <linux/slab.h>
 
 #include "placement.h"
@@ -26,6 +27,11 @@ static struct cpumask online;		/* unlike cpu_online_mask, without a CPU that is 
 static struct cpumask active;
 static int hotplug_state;
 
+/* As for the block layer's own workers: a request should not wait out another task's time slice. */
+static int nice = MIN_NICE;
+module_param(nice, int, 0444);
+MODULE_PARM_DESC(nice, "The pollers' nice value, from -20 (the default) to 19");
+
 static int poller_start(unsigned int cpu)
 {
 	struct blkfast_poller *poller = xa_load(&blkfast_pollers, cpu);
@@ -44,6 +50,7 @@ static int poller_start(unsigned int cpu)
 		if (IS_ERR(task))
 			return PTR_ERR(task);
 		WRITE_ONCE(poller->task, task);
+		set_user_nice(task, nice);
 		/* Bound first, or newer kernels would set their own affinity when it starts. */
 		kthread_bind(task, cpu);
 		wake_up_process(task);
@@ -191,6 +198,10 @@ int __init blkfast_placement_init(void)
 {
 	int ret;
 
+	if (nice < MIN_NICE || nice > MAX_NICE) {
+		pr_err("nice must be from %d to %d\n", MIN_NICE, MAX_NICE);
+		return -EINVAL;
+	}
 	cpus_read_lock();
 	scoped_guard(mutex, &blkfast_placement_lock) {
 		cpumask_copy(&online, cpu_online_mask);

@@ -13,7 +13,9 @@
 #include "poller.h"
 #include "qos.h"
 
+/* How long to spin for a polled bio that is at no device, or while another task wants the CPU. */
 #define UNDISPATCHED_SPIN_NS	(10 * NSEC_PER_MSEC)
+#define CONTENDED_SPIN_NS	NSEC_PER_MSEC
 /* However long the poller spins, a pass does not look at sources that are idle. */
 #define MAX_WATCH_NS		NSEC_PER_MSEC
 /* Lets one wake-up serve several QoS groups. Their buckets make up for it. */
@@ -206,16 +208,20 @@ static void poller_note_gap(struct blkfast_poller *poller, u64 gap)
 
 static bool poller_should_sleep(struct blkfast_poller *poller, u64 idle_since)
 {
-	u64 spin = spin_ns();
+	u64 spin = spin_ns(), idle = poller->now - idle_since;
 
 	/* Nothing but us will complete a polled bio, but multipath may hold it for hours. */
-	if (!hlist_empty(&poller->polled_bios))
-		return !poller->polling && poller->now - idle_since >= UNDISPATCHED_SPIN_NS;
+	if (!hlist_empty(&poller->polled_bios)) {
+		/* We outrank the other task, which may be the one that resets a hung device. */
+		if (!single_task_running())
+			return idle >= CONTENDED_SPIN_NS;
+		return !poller->polling && idle >= UNDISPATCHED_SPIN_NS;
+	}
 	if (!READ_ONCE(poller->nr_sources) || !single_task_running())
 		return true;
 	if (spin == U64_MAX)
 		return false;
-	return poller->now - idle_since >= spin || hweight8(poller->short_gaps) < MIN_SHORT_GAPS;
+	return idle >= spin || hweight8(poller->short_gaps) < MIN_SHORT_GAPS;
 }
 
 static void poller_sleep(struct blkfast_poller *poller)

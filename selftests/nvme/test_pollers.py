@@ -3,7 +3,7 @@
 
 import pytest
 
-from selftests import backends
+from selftests import backends, blkfast
 from selftests import rawcommands as nvme
 from selftests.target import Traffic, connect, write
 
@@ -88,3 +88,48 @@ def test_idle_pollers_sleep_unless_told_to_spin(guest, target, raw_host):
     # Even a spinning poller sleeps whenever another task wants its CPU.
     assert sleeps_between_100_reads("max") < sleeps_between_100_reads(50)
     guest.wait_for(f"read -r _ _ state _ <{poller}/stat; [ $state != R ]")
+
+
+@pytest.mark.kernels("stable", "backports")
+def test_pollers_outrank_other_tasks_unless_told_otherwise(guest):
+    def nice_values(options):
+        script = f"modprobe blkfast {options}; ps -o nice= {POLLERS}; rmmod blkfast"
+        return guest.run(script).split()
+
+    assert nice_values("") == ["-20", "-20"]
+    assert nice_values("nice=3") == ["3", "3"]
+    for wrong in (-21, 20):
+        assert guest.attempt(f"modprobe blkfast nice={wrong}").status
+    assert guest.run("dmesg").count("nice must be from -20 to 19") == 2
+
+
+@pytest.mark.kernels("stable", "backports")
+def test_a_polled_disk_that_hangs_leaves_the_cpu_to_others(guest, target, raw_host):
+    def throttle(bps):
+        others = dict.fromkeys(("bps_rd", "bps_wr", "iops", "iops_rd", "iops_wr"), 0)
+        guest.qemu.qmp("block_set_io_throttle", device="nvme", bps=bps, **others)
+
+    def sleeps():
+        return blkfast.dump(guest, "pollers")[0]["sleeps"]
+
+    configure(guest, cpus=1)
+    target.export(backends.pci_nvme(guest, poll_queues=1))
+    queue, replies = raw_host().io_queue(), []
+    throttle(1)
+    try:
+        queue.run(nvme.read(0, 4096))  # uses up the allowance
+        # One by one, so that some find the poller alone on its CPU, and are polled.
+        for _ in range(8):
+            replies += queue.submit(nvme.read(0, 4096))
+            assert queue.quiet(0.1)
+        other = guest.start("exec taskset -c 1 bash -c 'while :; do :; done'")
+        before = sleeps()
+        guest.run("sleep 2")
+        after = sleeps()
+        other.kill()
+        other.wait()
+    finally:
+        throttle(0)
+    queue.wait(*replies)
+    assert after - before > 50
+    assert not any(reply.status for reply in replies)
