@@ -97,8 +97,8 @@ static void piece_done(struct blkfast_request *req, int error)
 		vhf_cmd_submit(cmd);
 		vhf_ring_leave(ring);
 	}
-	/* Last, so that it is not 0 between two pieces. */
-	WRITE_ONCE(ring->at_backends, ring->at_backends - 1);
+	/* Last, so that a drain sees no gap between two pieces. */
+	vhf_ring_returned(ring);
 }
 
 /* Start what vhf_cmd_prepare() has described, inside vhf_ring_enter(). */
@@ -115,6 +115,5 @@ void vhf_cmd_submit(struct vhf_cmd *cmd)
 		vhf_cmd_defer(cmd, cmd->disk->wq, vhf_job_bounce);
 		return;
 	}
-	WRITE_ONCE(cmd->ring->at_backends, cmd->ring->at_backends + 1);
 	vhf_cmd_send(cmd);
 }

@@ -86,6 +86,10 @@ static void job_io_done(struct blkfast_request *req, int error)
 {
 	struct vhf_cmd *cmd = container_of(req, struct vhf_cmd, req);
 
+	atomic_inc(&cmd->ring->dev->progress);
+	/* Pairs with only_stuck_faults_remain(): it sees the request, or that it made progress. */
+	smp_mb__after_atomic();
+	vhf_ring_returned(cmd->ring);
 	cmd->error = error;
 	complete(&cmd->io_done);
 }

@@ -72,7 +72,7 @@ struct vhf_ring {
 	bool lost;			/* replies cannot be written, and are dropped */
 	bool timer_set;
 	u32 in_flight;
-	u32 at_backends;		/* of those, with no worker between; a drain reads it */
+	u32 at_backends;		/* of those; read by a drain too */
 	u64 bytes_in_flight;
 	struct vhf_budget budget;
 	u64 taken;			/* the next command's serial */
@@ -147,10 +147,17 @@ static inline bool vhf_ring_has(const struct vhf_ring *ring, unsigned int featur
 /* Hand the command's request to its disk, which must be held. */
 static inline void vhf_cmd_send(struct vhf_cmd *cmd)
 {
+	WRITE_ONCE(cmd->ring->at_backends, cmd->ring->at_backends + 1);
 	cmd->req.volume = cmd->disk->volume;
 	blkfast_submit(&cmd->req);
 	if (unlikely(cmd->ring->draining))
 		blkfast_source_hurry(&cmd->ring->source);
+}
+
+/* A request that vhf_cmd_send() sent is back. */
+static inline void vhf_ring_returned(struct vhf_ring *ring)
+{
+	WRITE_ONCE(ring->at_backends, ring->at_backends - 1);
 }
 
 #endif

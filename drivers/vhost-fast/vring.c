@@ -130,7 +130,7 @@ static void begin_stop_all(struct vhf_dev *dev)
 		begin_stop(vring);
 }
 
-/* Whether a worker has been stuck since @progress, and no backend has the owner's pages. */
+/* Whether a worker has been stuck since @progress, and no request is at a backend. */
 static bool only_stuck_faults_remain(struct vhf_dev *dev, int progress)
 {
 	struct vhf_vring *vring;
@@ -139,8 +139,11 @@ static bool only_stuck_faults_remain(struct vhf_dev *dev, int progress)
 	xa_for_each(&dev->vrings, index, vring)
 		if (vring->ring && READ_ONCE(vring->ring->at_backends))
 			return false;
-	/* Pairs with vhf_dev_touch_begin(). */
-	return atomic_read_acquire(&dev->touching) && atomic_read(&dev->progress) == progress;
+	if (!atomic_read(&dev->touching))
+		return false;
+	/* Pairs with vhf_dev_touch_begin() and job_io_done(). */
+	smp_rmb();
+	return atomic_read(&dev->progress) == progress;
 }
 
 /* Wait for backends and slow page faults, however long they take. False if faults are stuck. */

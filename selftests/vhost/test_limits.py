@@ -200,7 +200,8 @@ def test_a_killed_vmms_socket_outlasts_slow_page_faults(guest, hypervisor, scatt
 
 
 @pytest.mark.kernels("stable", "backports")
-def test_a_killed_vmm_waits_for_its_backend_but_not_for_its_pager(guest, hypervisor):
+@pytest.mark.parametrize("bounced", [False, True], ids=["direct", "bounced"])
+def test_a_killed_vmm_waits_for_its_backend_but_not_for_its_pager(guest, hypervisor, bounced):
     vm = hypervisor.serve("blk", backends.linear(guest, backends.ram(guest)))
     page = vm.allocate(PAGE)
     vm.tell("withhold", page.address, page.size)
@@ -209,7 +210,7 @@ def test_a_killed_vmm_waits_for_its_backend_but_not_for_its_pager(guest, hypervi
     (pager,) = vm.ask("trickle", 1, 3_600_000)
     try:
         guest.run("dmsetup suspend --nolockfs linear")
-        vm.start_read(0, [vm.holding(bytes(PAGE))])
+        vm.start_read(0, [vm.allocate(PAGE) if bounced else vm.holding(bytes(PAGE))])
         rings_once(guest, lambda rings: in_flight(rings) == 2)
         guest.run(f"kill -KILL {vm.pid}")
         assert not vm.answers_within(7)
