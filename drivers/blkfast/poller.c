@@ -107,6 +107,8 @@ static void poller_receive(struct blkfast_poller *poller)
 
 	list_splice_init(&poller->to_receive, &sources);
 	poller->contended = !single_task_running();
+	if (!poller->contended)
+		poller->alone_at = poller->now;
 	blk_start_plug(&plug);
 	while ((src = list_first_entry_or_null(&sources, typeof(*src), receive_node))) {
 		list_del_init(&src->receive_node);
@@ -214,7 +216,7 @@ static bool poller_should_sleep(struct blkfast_poller *poller, u64 idle_since)
 	if (!hlist_empty(&poller->polled_bios)) {
 		/* We outrank the other task, which may be the one that resets a hung device. */
 		if (!single_task_running())
-			return idle >= CONTENDED_SPIN_NS;
+			return poller->now - poller->alone_at >= CONTENDED_SPIN_NS;
 		return !poller->polling && idle >= UNDISPATCHED_SPIN_NS;
 	}
 	if (!READ_ONCE(poller->nr_sources) || !single_task_running())
