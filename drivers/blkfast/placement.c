@@ -27,10 +27,13 @@ static struct cpumask online;		/* unlike cpu_online_mask, without a CPU that is 
 static struct cpumask active;
 static int hotplug_state;
 
-/* As for the block layer's own workers: a request should not wait out another task's time slice. */
-static int nice = MIN_NICE;
+/*
+ * Ahead of other tasks, so that a request seldom waits out a time slice. Not far ahead: a worker
+ * that has had its turn stays queued until the poller catches up, and the CPU looks contended.
+ */
+static int nice = -5;
 module_param(nice, int, 0444);
-MODULE_PARM_DESC(nice, "The pollers' nice value, from -20 (the default) to 19");
+MODULE_PARM_DESC(nice, "The pollers' nice value, from -20 to 19 (default -5)");
 
 static int poller_start(unsigned int cpu)
 {

@@ -96,7 +96,7 @@ def test_pollers_outrank_other_tasks_unless_told_otherwise(guest):
         script = f"modprobe blkfast {options}; ps -o nice= {POLLERS}; rmmod blkfast"
         return guest.run(script).split()
 
-    assert nice_values("") == ["-20", "-20"]
+    assert nice_values("") == ["-5", "-5"]
     assert nice_values("nice=3") == ["3", "3"]
     for wrong in (-21, 20):
         assert guest.attempt(f"modprobe blkfast nice={wrong}").status
