@@ -55,16 +55,19 @@ def _debian(name: str) -> Kernel:
     )
 
 
-def _debug() -> Kernel:
-    source = min((root.path() / "usr/src").glob("linux-source-*.tar.xz"))
+def source() -> Path:
+    """The stable kernel's tarball, as seen from inside the root, which may have others too."""
+    series = ".".join(get("stable").release.split(".")[:2])
+    return Path(f"/usr/src/linux-source-{series}.tar.xz")
 
+
+def _debug() -> Kernel:
     def build(folder: Path) -> None:
         config = folder / "wanted.config"
         config.write_text(DEBUG_CONFIG.read_text())
-        tarball = Path("/usr/src") / source.name
         host.step(
             "building the debug kernel (about 25 CPU-minutes, once)",
-            root.command("sh", "-ec", BUILD_DEBUG, "sh", folder, tarball, config, str(host.JOBS)),
+            root.command("sh", "-ec", BUILD_DEBUG, "sh", folder, source(), config, str(host.JOBS)),
         )
 
     key = host.digest(get("stable").release, DEBUG_CONFIG.read_text())

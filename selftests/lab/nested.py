@@ -12,7 +12,7 @@ CONFIG = host.LAB / "nested-kernel.config"
 BUILD = """
 cd "$1"
 mkdir source
-tar -xf /usr/src/linux-source-*.tar.xz -C source --strip-components=1
+tar -xf "$4" -C source --strip-components=1
 cd source
 make KCONFIG_ALLCONFIG="$2" allnoconfig
 if grep -vxFf .config "$2"; then
@@ -33,9 +33,10 @@ def kernel() -> Path:
     def build(folder: Path) -> None:
         config = folder / "wanted.config"
         config.write_text(CONFIG.read_text())
+        tarball = kernels.source()
         host.step(
             "building the nested guest's kernel (about 5 CPU-minutes, once)",
-            root.command("sh", "-ec", BUILD, "sh", folder, config, str(host.JOBS)),
+            root.command("sh", "-ec", BUILD, "sh", folder, config, str(host.JOBS), tarball),
         )
 
     key = host.digest(kernels.get("stable").release, CONFIG.read_text())
