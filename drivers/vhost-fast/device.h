@@ -53,7 +53,7 @@ struct vhf_dev {
 	atomic_long_t lent_bytes;	/* to its rings' budgets */
 	int limited;			/* the log has been told that they ran short */
 	atomic_t touching;		/* workers that may be waiting for the owner's memory */
-	atomic_t progress;		/* they count it up, about once for each page */
+	atomic_t progress;		/* about one for each page of theirs, and each job */
 
 	/* Serializes ioctls, and is held while rings drain. So no request may need it. */
 	struct mutex lock;
@@ -90,12 +90,21 @@ static inline bool vhf_dev_is_mine(const struct vhf_dev *dev)
 	return dev->mm && dev->mm == current->mm;
 }
 
+/* A command has got further, so a drain keeps waiting. */
+static inline void vhf_dev_advance(struct vhf_dev *dev)
+{
+	atomic_inc(&dev->progress);
+	/*
+	 * Pairs with only_stuck_faults_remain(): if that sees the touch that follows, or no longer
+	 * sees the request that has returned, it sees this too.
+	 */
+	smp_mb__after_atomic();
+}
+
 /* Around a worker's use of the owner's memory, so that a drain can tell slow from stuck. */
 static inline void vhf_dev_touch_begin(struct vhf_dev *dev)
 {
-	atomic_inc(&dev->progress);
-	/* Pairs with only_stuck_faults_remain(): a touch that it sees has counted as progress. */
-	smp_mb__before_atomic();
+	vhf_dev_advance(dev);
 	atomic_inc(&dev->touching);
 }
 

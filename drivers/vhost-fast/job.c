@@ -42,6 +42,7 @@ void vhf_cmd_defer(struct vhf_cmd *cmd, struct workqueue_struct *wq,
 		refcount_inc(&cmd->disk->memory);
 		percpu_ref_put(&cmd->disk->ref);
 	}
+	vhf_dev_advance(cmd->ring->dev);
 	cmd->job = job;
 	cmd->malformed = NULL;
 	INIT_WORK(&cmd->work, job_work);
@@ -86,9 +87,7 @@ static void job_io_done(struct blkfast_request *req, int error)
 {
 	struct vhf_cmd *cmd = container_of(req, struct vhf_cmd, req);
 
-	atomic_inc(&cmd->ring->dev->progress);
-	/* Pairs with only_stuck_faults_remain(): it sees the request, or that it made progress. */
-	smp_mb__after_atomic();
+	vhf_dev_advance(cmd->ring->dev);
 	vhf_ring_returned(cmd->ring);
 	cmd->error = error;
 	complete(&cmd->io_done);

@@ -145,10 +145,11 @@ bool vhf_pages_get(struct vhf_cmd *cmd)
 	return false;
 }
 
-static noinline bool mark_dirty(struct folio *folio, bool may_sleep)
+static noinline bool mark_dirty(struct vhf_cmd *cmd, struct folio *folio, bool may_sleep)
 {
 	if (may_sleep) {
 		folio_lock(folio);
+		vhf_dev_advance(cmd->ring->dev);
 	} else {
 		/* No file system takes part in dirtying these. */
 		if (!folio_test_swapbacked(folio) && !folio_test_hugetlb(folio))
@@ -172,7 +173,8 @@ bool vhf_pages_put(struct vhf_cmd *cmd, bool dirty, bool may_sleep)
 	for (const struct bio_vec *first = req->vecs, *vec = first + req->nr_vecs; vec != first;) {
 		struct folio *folio = page_folio((--vec)->bv_page);
 
-		if (unlikely(!folio_test_dirty(folio)) && dirty && !mark_dirty(folio, may_sleep)) {
+		if (unlikely(!folio_test_dirty(folio)) && dirty &&
+		    !mark_dirty(cmd, folio, may_sleep)) {
 			req->nr_vecs = vec + 1 - first;
 			return false;
 		}

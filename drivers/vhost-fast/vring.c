@@ -141,7 +141,7 @@ static bool only_stuck_faults_remain(struct vhf_dev *dev, int progress)
 			return false;
 	if (!atomic_read(&dev->touching))
 		return false;
-	/* Pairs with vhf_dev_touch_begin() and job_io_done(). */
+	/* Pairs with vhf_dev_advance(). */
 	smp_rmb();
 	return atomic_read(&dev->progress) == progress;
 }
