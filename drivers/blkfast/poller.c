@@ -16,6 +16,8 @@
 /* How long to spin for a polled bio that is at no device, or while another task wants the CPU. */
 #define UNDISPATCHED_SPIN_NS	(10 * NSEC_PER_MSEC)
 #define CONTENDED_SPIN_NS	NSEC_PER_MSEC
+/* How long to sleep after that, between looks at a device. */
+#define POLL_NAP_NS		NSEC_PER_MSEC
 /* However long the poller spins, a pass does not look at sources that are idle. */
 #define MAX_WATCH_NS		NSEC_PER_MSEC
 /* Lets one wake-up serve several QoS groups. Their buckets make up for it. */
@@ -106,9 +108,6 @@ static void poller_receive(struct blkfast_poller *poller)
 	LIST_HEAD(sources);
 
 	list_splice_init(&poller->to_receive, &sources);
-	poller->contended = !single_task_running();
-	if (!poller->contended)
-		poller->alone_at = poller->now;
 	blk_start_plug(&plug);
 	while ((src = list_first_entry_or_null(&sources, typeof(*src), receive_node))) {
 		list_del_init(&src->receive_node);
@@ -148,6 +147,10 @@ static bool poller_pass(struct blkfast_poller *poller)
 {
 	bool busy = false;
 
+	/* In every pass, because messages start bios too. */
+	poller->contended = !single_task_running();
+	if (!poller->contended)
+		poller->alone_at = poller->now;
 	if (!llist_empty(&poller->inbox)) {
 		deliver(llist_del_all(&poller->inbox));
 		busy = true;
@@ -215,7 +218,7 @@ static bool poller_should_sleep(struct blkfast_poller *poller, u64 idle_since)
 	/* Nothing but us will complete a polled bio, but multipath may hold it for hours. */
 	if (!hlist_empty(&poller->polled_bios)) {
 		/* We outrank the other task, which may be the one that resets a hung device. */
-		if (!single_task_running())
+		if (poller->contended)
 			return poller->now - poller->alone_at >= CONTENDED_SPIN_NS;
 		return !poller->polling && idle >= UNDISPATCHED_SPIN_NS;
 	}
@@ -229,6 +232,7 @@ static bool poller_should_sleep(struct blkfast_poller *poller, u64 idle_since)
 static void poller_sleep(struct blkfast_poller *poller)
 {
 	struct timerqueue_node *due = timerqueue_getnext(&poller->lanes);
+	ktime_t nap = POLL_NAP_NS;
 
 	set_current_state(TASK_IDLE);
 	if (!llist_empty(&poller->inbox) || kthread_should_stop()) {
@@ -237,7 +241,9 @@ static void poller_sleep(struct blkfast_poller *poller)
 	}
 	poller->stats.sleeps++;
 	WRITE_ONCE(poller->asleep, true);
-	if (!hlist_empty(&poller->polled_bios))
+	if (!hlist_empty(&poller->polled_bios) && poller->polling)
+		schedule_hrtimeout(&nap, HRTIMER_MODE_REL);
+	else if (!hlist_empty(&poller->polled_bios))
 		schedule_timeout(1);
 	else if (due)
 		schedule_hrtimeout_range(&due->expires, THROTTLE_SLACK_NS, HRTIMER_MODE_ABS);

@@ -44,7 +44,7 @@ struct blkfast_poller {
 	struct hlist_head spare_bios;
 	unsigned int nr_spare_bios;
 	unsigned int finished;		/* requests, in this pass */
-	u64 alone_at;			/* when it last took requests and was not @contended */
+	u64 alone_at;			/* when it was last not @contended */
 	bool contended;			/* another task wants this CPU */
 	bool polling;			/* some of @polled_bios are at a device */
 	bool reserve_lent;

@@ -1,0 +1,116 @@
+// SPDX-License-Identifier: GPL-2.0
+/* A poller knows whether it shares its CPU, also while no source has new requests. */
+#include <kunit/test.h>
+#include <linux/completion.h>
+#include <linux/kthread.h>
+
+#include "poller.h"
+
+#define PATIENCE	(10 * HZ)
+
+struct observer {
+	struct blkfast_source source;
+	struct blkfast_msg msg;
+	struct completion done;
+	bool (*awaited)(const struct blkfast_poller *poller);
+	unsigned long deadline;
+	bool seen;
+};
+
+static void observe(struct blkfast_msg *msg)
+{
+	struct observer *o = container_of(msg, struct observer, msg);
+
+	o->seen = o->awaited(o->source.poller);
+	if (o->seen || time_after(jiffies, o->deadline))
+		complete(&o->done);
+	else
+		blkfast_post(&o->source, msg);
+}
+
+/* Looks once in each pass, from a message, which is where a command's later pieces start. */
+static bool comes_to_pass(struct observer *o, bool (*awaited)(const struct blkfast_poller *poller))
+{
+	o->awaited = awaited;
+	o->deadline = jiffies + PATIENCE;
+	blkfast_post(&o->source, &o->msg);
+	wait_for_completion(&o->done);
+	return o->seen;
+}
+
+static bool is_contended(const struct blkfast_poller *poller)
+{
+	return poller->contended;
+}
+
+static bool is_alone_now(const struct blkfast_poller *poller)
+{
+	return !poller->contended && poller->alone_at == poller->now;
+}
+
+static int hog_cpu(void *unused)
+{
+	while (!kthread_should_stop())
+		cond_resched();
+	return 0;
+}
+
+static void a_task_that_comes_and_goes_is_noticed(struct kunit *test)
+{
+	struct observer *o = test->priv;
+	struct task_struct *hog;
+
+	KUNIT_EXPECT_TRUE(test, comes_to_pass(o, is_alone_now));
+	hog = kthread_run_on_cpu(hog_cpu, NULL, o->source.poller->cpu, "hog/%u");
+	KUNIT_ASSERT_NOT_ERR_OR_NULL(test, hog);
+	KUNIT_EXPECT_TRUE(test, comes_to_pass(o, is_contended));
+	kthread_stop(hog);
+	KUNIT_EXPECT_TRUE(test, comes_to_pass(o, is_alone_now));
+}
+
+static void describe(struct blkfast_source *src, struct blkfast_source_info *info)
+{
+	info->transport = "test";
+	info->address = "";
+}
+
+static int attach_observer(struct kunit *test)
+{
+	static const struct blkfast_source_ops ops = { .describe = describe };
+	struct observer *o = kunit_kzalloc(test, sizeof(*o), GFP_KERNEL);
+	int ret;
+
+	if (!o)
+		return -ENOMEM;
+	init_completion(&o->done);
+	o->msg.fn = observe;
+	ret = blkfast_source_attach(&o->source, &ops, -1);
+	if (!ret)
+		test->priv = o;
+	return ret;
+}
+
+static void detach_observer(struct kunit *test)
+{
+	struct observer *o = test->priv;
+
+	if (o)
+		blkfast_source_detach(&o->source);
+}
+
+static struct kunit_case poller_cases[] = {
+	KUNIT_CASE(a_task_that_comes_and_goes_is_noticed),
+	{}
+};
+
+static struct kunit_suite poller_suite = {
+	.name = "blkfast-poller",
+	.init = attach_observer,
+	.exit = detach_observer,
+	.test_cases = poller_cases,
+};
+
+kunit_test_suite(poller_suite);
+
+MODULE_DESCRIPTION("KUnit tests for blkfast's pollers");
+MODULE_LICENSE("GPL");
