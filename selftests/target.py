@@ -51,6 +51,14 @@ RXE = Fabric("rxe", "rdma", GUEST_ADDRESS)  # soft RoCE
 SIW = Fabric("siw", "rdma", GUEST_ADDRESS)  # soft iWARP, which only the debug kernel has
 
 
+def add_ipv6(address: str, interface: str) -> str:
+    """Script that adds address/length. Even with nodad, a worker adds its local route later."""
+    return f"""
+        ip address replace {address} dev {interface} nodad
+        until [[ $(ip -6 route show table local {address.partition("/")[0]}) ]]; do sleep 0.1; done
+    """
+
+
 def service(port_id: int) -> int:
     """The TCP or RDMA port on which port() makes this port listen."""
     return 4419 + port_id

@@ -21,6 +21,7 @@ from selftests.target import (
     SIW,
     TCP,
     Traffic,
+    add_ipv6,
     link,
     make,
     namespace,
@@ -81,7 +82,7 @@ def test_an_ipv6_network_is_one_address(guest, target):
     guest.run(f"""
         trap 'ip address flush dev lo scope global' EXIT
         for address in {" ".join(addresses)}; do
-            ip address add $address/128 dev lo nodad
+            {add_ipv6("$address/128", "lo")}
             exec {{fd}}<>/dev/tcp/$address/{service(1)}
             sockets+=($fd)
             printf '{request}' >&$fd

@@ -16,6 +16,7 @@ from selftests.target import (
     SIW,
     Load,
     Traffic,
+    add_ipv6,
     connect,
     link,
     namespace,
@@ -67,7 +68,7 @@ def test_port_limits_over_ipv6(guest, target, inline, in_effect):
     address, backend = "2001:db8::2", backends.ram(guest)
     limits = {"param_inline_data_size": inline, "param_max_queue_size": 16, "param_mdts": 3}
     target.configure(
-        f"ip address replace {address}/64 dev eth0 nodad",
+        add_ipv6(f"{address}/64", "eth0"),
         "until grep -qs ^2001:0db8 /sys/class/infiniband/*/ports/1/gids/?; do sleep 0.1; done",
         *(subsystem(), namespace(backend), target.port(1, address, **limits), link()),
     )

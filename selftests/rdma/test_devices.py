@@ -14,6 +14,7 @@ from selftests.target import (
     SIW,
     Target,
     Traffic,
+    add_ipv6,
     connect,
     link,
     namespace,
@@ -75,6 +76,9 @@ def test_the_device_and_its_address_go_and_come_back_under_load(guest, target, i
 
     guest.run(f"ip address delete {IPV4}/24 dev d0; ip address add {IPV4}/24 dev d0")
     guest.run(DISCONNECT_RDMA)
+    # rxe gives up its management queue for good if either side sent just as the address went.
+    if "GSI state ERR" in guest.run("rdma resource show qp link rxe_d0/1"):
+        guest.run(f"{RXE.remove_device('d0')}\n{RXE.add_device('d0')}")
     use_rdma("d0").disconnect()
     guest.run(f"""
         {RXE.add_device("d1")}
@@ -92,7 +96,7 @@ def test_ports_wait_for_their_addresses_and_serve_no_others(guest, target, inter
         *(subsystem(), namespace("null:1M"), target.port(1, IPV6), target.port(2, "::")),
         *(target.port(3, "127.0.0.1"), *(link(NQN, port_id) for port_id in (1, 2, 3))),
     )
-    guest.run(f"{RXE.add_device('d0')}\nip address add {IPV6}/64 dev d0 nodad")
+    guest.run(f"{RXE.add_device('d0')}\n{add_ipv6(f'{IPV6}/64', 'd0')}")
     wait_until_listening(guest, 1, "rxe_d0")
     for port_id in (1, 2):
         target.connect(port_id=port_id, address=IPV6).disk()
