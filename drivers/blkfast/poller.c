@@ -222,7 +222,7 @@ static bool poller_should_sleep(struct blkfast_poller *poller, u64 idle_since)
 			return poller->now - poller->alone_at >= CONTENDED_SPIN_NS;
 		return !poller->polling && idle >= UNDISPATCHED_SPIN_NS;
 	}
-	if (!READ_ONCE(poller->nr_sources) || !single_task_running())
+	if (!READ_ONCE(poller->nr_sources) || poller->contended)
 		return true;
 	if (spin == U64_MAX)
 		return false;
