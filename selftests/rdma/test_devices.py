@@ -69,16 +69,17 @@ def test_the_device_and_its_address_go_and_come_back_under_load(guest, target, i
     guest.run("echo round-robin >/sys/class/nvme-subsystem/*/iopolicy")
     traffic = Traffic(guest, disk)
 
+    replace_device = f"{RXE.remove_device('d0')}\n{RXE.add_device('d0')}"
     guest.run(f"ip address add {IPV4}/24 dev d0\n{RXE.add_device('d0')}")
     use_rdma("d0")
-    guest.run(f"{RXE.remove_device('d0')}\n{RXE.add_device('d0')}")
+    guest.run(replace_device)
     use_rdma("d0")
 
     guest.run(f"ip address delete {IPV4}/24 dev d0; ip address add {IPV4}/24 dev d0")
     guest.run(DISCONNECT_RDMA)
     # rxe gives up its management queue for good if either side sent just as the address went.
     if "GSI state ERR" in guest.run("rdma resource show qp link rxe_d0/1"):
-        guest.run(f"{RXE.remove_device('d0')}\n{RXE.add_device('d0')}")
+        guest.run(replace_device)
     use_rdma("d0").disconnect()
     guest.run(f"""
         {RXE.add_device("d1")}
