@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
-"""nvmetctl bench, with its initiator behind ssh in a second network namespace.
+"""nvmetctl bench, with its load behind ssh in a second network namespace, or in a VM.
 
-target                                    initiator, and stand-in for a VM
+target                                    initiator, or stand-in for a VM
 198.51.100.1  near ---- veth ---- far  198.51.100.2, sshd
 """
 
@@ -11,12 +11,26 @@ import pytest
 from tests.lab import nvmetctl
 
 from selftests import backends
-from selftests.target import RXE
+from selftests.target import MIB, RXE
+from selftests.vhost import endpoints, qemu
 
 NEAR, FAR = "198.51.100.1", "198.51.100.2"
 OTHER = "nqn.2026-12.lab:other"
-BRIEFLY = "bench --ssh-config /var/tmp/ssh --ramp 0 --runtime 0.3"
+RUNTIME = 0.3
+BRIEFLY = f"bench --ssh-config /var/tmp/ssh --ramp 0 --runtime {RUNTIME}"
 REMOTE = f"--initiator far --address {NEAR}"
+
+KEYS = f"""
+cd /var/tmp
+ssh-keygen -q -t ed25519 -N '' -f key
+echo "{FAR} $(<key.pub)" >known
+printf '%s\\n' 'Host far' 'HostName {FAR}' 'IdentityFile /var/tmp/key' \\
+    'UserKnownHostsFile /var/tmp/known' 'KexAlgorithms curve25519-sha256' >ssh
+"""
+SSHD = (
+    "/usr/sbin/sshd -f /dev/null -h /var/tmp/key -o StrictModes=no "
+    f"-o AuthorizedKeysFile=/var/tmp/key.pub -o ListenAddress={FAR}"
+)
 
 SECOND_HOST = f"""
 ip netns add far
@@ -27,15 +41,23 @@ ip -n far -batch - <<END
 address add {FAR}/24 dev far
 link set far up
 END
-cd /var/tmp
-ssh-keygen -q -t ed25519 -N '' -f key
-echo "{FAR} $(<key.pub)" >known
-printf '%s\\n' 'Host far' 'HostName {FAR}' 'IdentityFile /var/tmp/key' \\
-    'UserKnownHostsFile /var/tmp/known' 'KexAlgorithms curve25519-sha256' >ssh
+{KEYS}
 mkdir -p /run/sshd
-nsenter --net=/run/netns/far /usr/sbin/sshd -f /dev/null -h /var/tmp/key -o StrictModes=no \\
-    -o AuthorizedKeysFile=/var/tmp/key.pub -o ListenAddress={FAR} -o PidFile=/var/tmp/sshd.pid
+nsenter --net=/run/netns/far {SSHD} -o PidFile=/var/tmp/sshd.pid
 """
+
+# The VM borrows our root for fio and the keys, through a bind mount that leaves out our /proc.
+CONSOLE = "/var/tmp/console"
+VM = (
+    f"-m 256 -cpu qemu64,+rdrand -serial file:{CONSOLE} "
+    "-virtfs local,path=/mnt,mount_tag=root,security_model=none,readonly=on "
+    "-netdev tap,id=net,ifname=near,script=no,downscript=no "
+    "-device virtio-net-pci,netdev=net,romfile="
+)
+VM_KERNEL = (
+    f"root=root rootfstype=9p rootflags=cache=loose ip={FAR}::::::off "
+    f"init=/var/tmp/vm-init -- {SSHD} -De -o PidFile=none -o LoginGraceTime=0"
+)
 
 # An operator's own configuration, and a controller that is none of the benchmark's business.
 BYSTANDERS = f"""
@@ -69,6 +91,34 @@ def far(guest):
     yield
     if guest.alive:
         guest.run("kill $(</var/tmp/sshd.pid); ip link delete near; ip netns delete far")
+
+
+@pytest.fixture
+def vm(guest):
+    """The devices behind its /dev/sda, which we serve, and its /dev/sdb, which stock does."""
+    ours, stock = (backends.linear(guest, backends.ram(guest, n), f"vm{n}", MIB) for n in (0, 1))
+    adapters = guest.run(f"nvmetctl vhost create {ours} 2>/dev/null", 300).strip()
+    adapters += f" -device vhost-scsi-pci,wwpn={endpoints.name('scsi')}"
+    guest.run(f"""
+        {endpoints.stock_disks(stock)}
+        {KEYS}
+        cp /src/selftests/nvmetctl/vm-init /var/tmp
+        mount --bind / /mnt
+        modprobe tun
+        ip tuntap add near mode tap
+        ip address add {NEAR}/24 dev near
+        ip link set near up
+    """)
+    job = qemu.start_linux(guest, f"{VM} {adapters}", VM_KERNEL)
+    try:
+        greeting = f"head -n 1 </dev/tcp/{FAR}/22 || ! kill -0 {job.pid}"
+        assert "SSH-" in guest.wait_for(greeting, qemu.PATIENCE_SECONDS)
+        yield ours, stock
+    finally:
+        if guest.alive:
+            job.kill()
+            print(job.wait().output, guest.run(f"cat {CONSOLE}"))
+            guest.run(f"ip link delete near\n{endpoints.REMOVE_STOCK}")
 
 
 def measured(guest, options, name):
@@ -132,3 +182,18 @@ def test_over_rdma_and_after_being_killed(guest):
     results = measured(guest, options, "rdma")
     assert [result["target"] for result in results] == ["stock", "nvmet-fast"]
     assert guest.run(STATE) == before
+
+
+@pytest.mark.slow
+@pytest.mark.kernels("stable")
+def test_the_vm_cases_in_a_vm_with_a_disk_from_each_target(guest, vm):
+    before = guest.run(STATE)
+    options = "--guest far:/dev/sda --stock-guest far:/dev/sdb --destroy-data"
+    results = measured(guest, options, "vm")
+    assert guest.run(STATE) == before
+    for target, device in zip(("nvmet-fast", "stock"), vm, strict=True):
+        its = [result for result in results if result["target"] == target]
+        points = [(result["case"], result["step"]) for result in its]
+        assert points == [("vm-cores", 1), ("vm-density", 1), ("vm-drive", 1), ("vm-drive", 64)]
+        sectors = guest.run(f"cat /sys/block/{device.removeprefix('/dev/')}/stat").split()[2]
+        assert int(sectors) // 8 > 0.9 * RUNTIME * sum(result["iops"] for result in its)

@@ -9,7 +9,7 @@ from typing import Any
 from selftests.lab import nested
 from selftests.lab.host import LabError
 from selftests.lab.qemu import GUEST_ADDRESS
-from selftests.lab.vm import Guest
+from selftests.lab.vm import Guest, Job
 
 from . import programs
 
@@ -25,6 +25,16 @@ COMMAND_LINE = (
 )
 
 
+def start_linux(guest: Guest, options: str, kernel_options: str = "") -> Job:
+    """Boot the nested kernel, which must be given a root."""
+    guest.run(f"mkdir -p {FOLDER}")
+    programs.upload(guest, nested.kernel(), f"{FOLDER}/vmlinux")
+    return guest.start(
+        f"exec {PROGRAM} {CLOCK} -M pc,acpi=off,smm=off -bios qboot.rom -no-reboot "
+        f"-kernel {FOLDER}/vmlinux -append '{COMMAND_LINE} {kernel_options}' {options}"
+    )
+
+
 class Linux:
     """A nested guest that runs nested_init.c."""
 
@@ -32,14 +42,13 @@ class Linux:
         self._guest = guest
         self._start = time.monotonic()
         guest.run(f"mkdir -p {FOLDER}/{{dev,sys}}; mknod {FOLDER}/dev/console c 5 1")
-        programs.upload(guest, nested.kernel(), f"{FOLDER}/vmlinux")
         programs.upload(guest, programs.nested_init(), f"{FOLDER}/init")
         guest.run(f"cd {FOLDER}; printf '%s\\n' init sys dev dev/console | cpio -o -H newc >initrd")
-        self.job = guest.start(
-            f"exec {PROGRAM} {CLOCK} -M pc,acpi=off,smm=off -bios qboot.rom -no-reboot -S "
-            f"-kernel {FOLDER}/vmlinux -initrd {FOLDER}/initrd -append '{COMMAND_LINE}' "
+        self.job = start_linux(
+            guest,
+            f"-S -initrd {FOLDER}/initrd "
             f"-serial tcp:{GUEST_ADDRESS}:{CONSOLE_PORT},server=on,wait=off "
-            f"-qmp tcp:{GUEST_ADDRESS}:{MONITOR_PORT},server=on,wait=off {arguments}"
+            f"-qmp tcp:{GUEST_ADDRESS}:{MONITOR_PORT},server=on,wait=off {arguments}",
         )
         self._console, self._monitor = self._dial(CONSOLE_PORT), self._dial(MONITOR_PORT)
         self._output, self._replies = self._console.makefile(), self._monitor.makefile()
