@@ -8,6 +8,7 @@ from selftests.lab.vm import Guest
 from selftests.target import MIB, make
 
 SIZE = 64 * MIB
+SECTORS_READ, SECTORS_WRITTEN, FLUSHES = 2, 6, 15  # fields of a disk's stat file
 
 
 def _options(parameters: dict[str, object]) -> str:
@@ -88,3 +89,7 @@ def holds(guest: Guest, path: str, data: bytes, offset: int = 0) -> bool:
     flags = "iflag=direct,skip_bytes,count_bytes status=none"
     seen = guest.run(f"dd if={path} bs=1M skip={offset} count={len(data)} {flags} | md5sum")
     return seen.split()[0] == hashlib.md5(data, usedforsecurity=False).hexdigest()
+
+
+def counter(guest: Guest, disk: str, field: int) -> int:
+    return int(guest.run(f"cat /sys/block/{disk.removeprefix('/dev/')}/stat").split()[field])

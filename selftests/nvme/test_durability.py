@@ -12,7 +12,7 @@ from selftests.target import KIB, MIB, SIW, TCP, connect, namespace
 
 def flushes(guest, disk):
     """How many cache flushes a disk has completed."""
-    return int(guest.run(f"cat /sys/block/{disk.removeprefix('/dev/')}/stat").split()[15])
+    return backends.counter(guest, disk, backends.FLUSHES)
 
 
 @pytest.mark.all_kernels

@@ -46,8 +46,8 @@ mkdir -p /run/sshd
 nsenter --net=/run/netns/far {SSHD} -o PidFile=/var/tmp/sshd.pid
 """
 
-# The VM borrows our root for fio and the keys, through a bind mount that leaves out our /proc.
 CONSOLE = "/var/tmp/console"
+# The VM borrows our root for fio and the keys, through a bind mount that leaves out our /proc.
 VM = (
     f"-m 256 -cpu qemu64,+rdrand -serial file:{CONSOLE} "
     "-virtfs local,path=/mnt,mount_tag=root,security_model=none,readonly=on "
@@ -195,5 +195,5 @@ def test_the_vm_cases_in_a_vm_with_a_disk_from_each_target(guest, vm):
         its = [result for result in results if result["target"] == target]
         points = [(result["case"], result["step"]) for result in its]
         assert points == [("vm-cores", 1), ("vm-density", 1), ("vm-drive", 1), ("vm-drive", 64)]
-        sectors = guest.run(f"cat /sys/block/{device.removeprefix('/dev/')}/stat").split()[2]
-        assert int(sectors) // 8 > 0.9 * RUNTIME * sum(result["iops"] for result in its)
+        sectors = backends.counter(guest, device, backends.SECTORS_READ)
+        assert sectors // 8 > 0.9 * RUNTIME * sum(result["iops"] for result in its)

@@ -50,7 +50,7 @@ def create(guest, device, options):
 
 
 def sectors_written(guest, device):
-    return int(guest.run(f"cat /sys/block/{device.removeprefix('/dev/')}/stat").split()[6])
+    return backends.counter(guest, device, backends.SECTORS_WRITTEN)
 
 
 @pytest.mark.parametrize("way", ["vhostfd", "takeover", "vhost-user"])
