@@ -138,19 +138,14 @@ attribute-sets:
       -
         name: cpu
         type: u32
-        doc: The CPU that the poller was started for.
+        doc: The CPU that it runs on.
       -
         name: pid
         type: u32
         doc: Its kernel thread.
       -
-        name: retired
-        type: flag
-        doc: |
-          Its CPU went offline or left the list. It takes no new sources, and
-          exits after its last one. Another poller may have the same cpu.
-      -
         name: sources
+        value: 5
         type: u32
         doc: Queues that it serves.
       -
@@ -184,6 +179,14 @@ attribute-sets:
         name: nic-polls
         type: u64
         doc: Times that it polled a NIC queue while it was spinning.
+      -
+        name: moves-in
+        type: u64
+        doc: Queues that have moved to it from another poller.
+      -
+        name: moves-out
+        type: u64
+        doc: Queues that have moved from it to another poller.
   -
     name: connection
     attributes:
@@ -275,6 +278,14 @@ attribute-sets:
       -
         name: write-bytes
         type: u64
+      -
+        name: pinned-cpu
+        type: u32
+        doc: The CPU that it is pinned to, if it is.
+      -
+        name: moves
+        type: u64
+        doc: Times that it has moved to another poller.
   -
     name: volume
     attributes:
@@ -531,7 +542,6 @@ operations:
           attributes:
             - cpu
             - pid
-            - retired
             - sources
             - busy-ns
             - spin-ns
@@ -540,6 +550,8 @@ operations:
             - requests
             - batches
             - nic-polls
+            - moves-in
+            - moves-out
     -
       name: connection-get
       doc: List the connections, one for each queue.
@@ -569,6 +581,8 @@ operations:
             - read-bytes
             - writes
             - write-bytes
+            - pinned-cpu
+            - moves
     -
       name: volume-get
       doc: |

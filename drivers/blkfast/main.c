@@ -7,7 +7,8 @@
 #include "base/poller.h"
 #include "control/control.h"
 #include "export/drain.h"
-#include "poller/placement.h"
+#include "poller/balance.h"
+#include "poller/cpus.h"
 #include "resv/disk.h"
 
 static int __init blkfast_init(void)
@@ -26,12 +27,15 @@ static int __init blkfast_init(void)
 	ret = blkfast_inbox_init();
 	if (ret)
 		goto exit_drain;
-	ret = blkfast_placement_init();
+	ret = blkfast_cpus_init();
 	if (ret)
 		goto exit_inbox;
+	ret = blkfast_balance_init();
+	if (ret)
+		goto exit_cpus;
 	ret = genl_register_family(&blkfast_family);
 	if (ret)
-		goto exit_placement;
+		goto exit_balance;
 	blkfast_event_init(&blkfast_family);
 	ret = blkfast_configfs_init();
 	if (ret)
@@ -45,8 +49,10 @@ exit_configfs:
 	blkfast_configfs_exit();
 unregister_family:
 	genl_unregister_family(&blkfast_family);
-exit_placement:
-	blkfast_placement_exit();
+exit_balance:
+	blkfast_balance_exit();
+exit_cpus:
+	blkfast_cpus_exit();
 exit_inbox:
 	blkfast_inbox_exit();
 exit_drain:
@@ -67,7 +73,8 @@ static void __exit blkfast_exit(void)
 	blkfast_resv_exit();
 	blkfast_configfs_exit();
 	genl_unregister_family(&blkfast_family);
-	blkfast_placement_exit();
+	blkfast_balance_exit();
+	blkfast_cpus_exit();
 	blkfast_inbox_exit();
 	blkfast_buffer_exit();
 }

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * A source is a queue of requests that one poller serves for life. Only that
- * poller touches its state; other contexts wake it or post it a message.
+ * A source is a queue of requests that one poller serves at a time. Only that poller touches its
+ * state; other contexts wake it or post it a message. It may move to another poller between any two
+ * callbacks or messages, with its requests.
  */
 #ifndef _BLKFAST_SOURCE_H
 #define _BLKFAST_SOURCE_H
@@ -16,10 +17,13 @@
 struct blkfast_poller;
 struct blkfast_source;
 struct pid;
+struct task_struct;
+
+#define BLKFAST_NOT_PINNED	(-1)
 
 /**
  * struct blkfast_msg - a call to make on a poller
- * @node: in the poller's inbox
+ * @node: in an inbox
  * @fn: the function, which the sender sets
  */
 struct blkfast_msg {
@@ -102,6 +106,7 @@ struct blkfast_source_info {
  * @timeout: the time given to blkfast_source_timer() has come; @receive follows
  * @peek: for blkfast_source_watch(): whether requests wait. If so, @receive follows.
  * @arm: for blkfast_source_watch(): turn notifications on, then look once more as @peek does
+ * @leave: optional; the source is moving, so undo what it has done to the poller's task
  * @describe: report, from any task, without disturbing the poller
  *
  * All but @describe run on the poller and must not wait for a disk or a peer.
@@ -112,29 +117,35 @@ struct blkfast_source_ops {
 	void (*timeout)(struct blkfast_source *src);
 	bool (*peek)(struct blkfast_source *src);
 	bool (*arm)(struct blkfast_source *src);
+	void (*leave)(struct blkfast_source *src);
 	void (*describe)(struct blkfast_source *src, struct blkfast_source_info *info);
 };
 
 /**
  * struct blkfast_source - a queue of requests that one poller serves
  * @ops: the front end's callbacks
- * @poller: the poller, which is fixed while the source is attached
  * @stopping: set once, by blkfast_source_stop()
  * @low_traffic: set before attaching if the source adds no load to its poller
  * @id: identifies it in netlink
  * @pid: optional, and set before attaching: the process that volumes may charge for its requests
  * @traffic: its requests to all volumes, which its poller counts
+ * @pinned_cpu: what blkfast_source_pin() has set
  */
 struct blkfast_source {
 	const struct blkfast_source_ops *ops;
-	struct blkfast_poller *poller;
 	bool stopping;
 	bool low_traffic;
 	u32 id;
 	struct pid *pid;
 	struct blkfast_traffic traffic;
+	int pinned_cpu;
 
 	/* private: */
+	/* poller/move.c has the rules for these. */
+	struct blkfast_poller *poller;
+	struct task_struct *thread;	/* the poller's; NULL between two pollers */
+	bool leaving;
+
 	/* Only the poller uses these. */
 	struct list_head receive_node;
 	struct list_head respond_node;
@@ -145,11 +156,34 @@ struct blkfast_source {
 	struct hlist_head backlogs;	/* of its reads and writes that may block */
 	bool has_retries;		/* some backlog may have one */
 	unsigned int nr_extras;		/* requests that its lists of discards have allocated */
+	struct blkfast_poller *lender;	/* of the reserve buffer, while it has one */
 
-	/* Written by whoever wakes the source. */
+	/* Written by whoever wakes the source or posts to it. */
+	struct llist_head inbox;
+	struct blkfast_msg doorbell;	/* in a poller's inbox, while @inbox has messages */
 	unsigned long flags;
 	struct blkfast_msg wake;
 	struct timer_list timer;
+
+	/* What one poller passes to the next. */
+	struct {
+		struct blkfast_msg msg;
+		struct blkfast_poller *to;
+		struct hlist_head polled_bios;
+		u64 now;
+		bool ready;
+		bool responding;
+		bool watched;
+	} move;
+
+	/* Under blkfast_placement_lock. */
+	struct {
+		int node;		/* where its requests arrive */
+		unsigned int cpu;	/* where it would be if every CPU had a poller */
+		unsigned long since;	/* when it came to its poller */
+		u64 work;		/* its traffic, when the balancer last looked */
+		u64 moves;
+	} placement;
 };
 
 /**
@@ -174,6 +208,16 @@ int blkfast_source_attach(struct blkfast_source *src, const struct blkfast_sourc
  * Context: May sleep.
  */
 void blkfast_source_detach(struct blkfast_source *src);
+
+/**
+ * blkfast_source_pin() - keep a source on one CPU's poller, whenever that CPU has one
+ * @src: an attached source
+ * @cpu: the CPU, or %BLKFAST_NOT_PINNED
+ *
+ * Context: May sleep.
+ * Return: 0, or -EINVAL if the CPU has no poller now.
+ */
+int blkfast_source_pin(struct blkfast_source *src, int cpu);
 
 /**
  * blkfast_source_wake() - have ->receive called
@@ -208,6 +252,8 @@ void blkfast_source_timer(struct blkfast_source *src, unsigned long expires);
  * blkfast_post() - call a function on a source's poller
  * @src: the source
  * @msg: the message, with its function set
+ *
+ * Messages from other tasks than the poller are delivered in order, even if the source moves.
  *
  * Context: Any context.
  */

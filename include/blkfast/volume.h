@@ -80,7 +80,6 @@ struct blkfast_request {
 	bool try_cache;			/* a buffered read has not looked there yet */
 	u64 position;			/* in the backend */
 	u64 started;
-	struct blkfast_counters *counters;
 	struct blkfast_msg msg;
 	union {
 		struct blkfast_bio first;

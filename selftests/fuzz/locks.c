@@ -89,7 +89,7 @@ size_t blkfast_buf_mismatch(const struct blkfast_buf *expected, const struct blk
 	return ((const struct request *)expected)->matches ? len : 0;
 }
 
-void blkfast_poller_post_remote(struct blkfast_poller *to, struct blkfast_msg *msg)
+void blkfast_source_post_remote(struct blkfast_source *src, struct blkfast_msg *msg)
 {
 	world.posted.at[world.posted.count++] = container_of(msg, struct request, io.msg);
 }
@@ -112,7 +112,7 @@ void blkfast_request_end(struct blkfast_request *io, int error)
 {
 	io->error = error;
 	io->msg.fn = ended;
-	blkfast_poller_post_remote(&poller, &io->msg);
+	blkfast_source_post_remote(io->source, &io->msg);
 }
 
 int blkfast_request_check(const struct blkfast_request *io)
@@ -146,8 +146,7 @@ static void submit(u8 kind, u8 where)
 		.io = {
 			.source = &world.sources[where >> 1 & 1], .volume = vol, .buf = own,
 			.offset = (where >> 2 & 7) * SZ_512, .len = (1 + (where >> 5) % 4) * SZ_512,
-			.op = ops[kind % ARRAY_SIZE(ops)], .counters = &world.counters,
-			.done = done,
+			.op = ops[kind % ARRAY_SIZE(ops)], .done = done,
 		},
 		.matches = kind & 1,
 	};
@@ -195,6 +194,7 @@ int LLVMFuzzerTestOneInput(const u8 *bytes, size_t len)
 		world.sources[i].poller = &poller;
 		world.volumes[i].backend = &backend;
 		world.volumes[i].locks = &world.locks;
+		world.volumes[i].counters = &world.counters;
 		world.volumes[i].extent.start = i * SZ_2K;
 	}
 	for (int steps = 0; in.left && steps < MAX_STEPS; steps++) {

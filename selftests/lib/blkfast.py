@@ -15,6 +15,14 @@ def configure(guest: Guest, **attributes: object) -> None:
     guest.run(write(ROOT, **attributes))
 
 
+def pin(guest: Guest, connection: int | str, cpu: int | str) -> None:
+    configure(guest, pin=f"{connection} {cpu}")
+
+
+def pin_newest(guest: Guest, cpu: int) -> None:
+    pin(guest, max(each["id"] for each in dump(guest, "connections")), cpu)
+
+
 def group(name: str, **limits: int) -> str:
     """Script that makes a QoS group."""
     return make(f"{ROOT}/qos/{name}", **limits)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from selftests.lab.host import LabError
+from selftests.lab.image import SITE_PACKAGES
 from selftests.lab.vm import TROUBLE, Guest, Job
 from selftests.lib import backends, target
 from selftests.lib.target import MIB, RXE
@@ -25,6 +26,8 @@ from .schedule import Step
 
 FUNCTIONS = "/src/selftests/torture/functions.sh"
 VERIFIER = "/usr/local/bin/verifier"
+MOVER = f"env PYTHONPATH=/{SITE_PACKAGES} python3 /src/selftests/programs/mover.py"
+TRANSPORTS = {"tcp", "rdma", "vhost-scsi", "vhost-blk"}
 REPORTS = "/var/tmp/torture"
 TIMEOUT_SECONDS = 180
 INITIATOR = "/sys/module/nvme_core/parameters"
@@ -94,6 +97,7 @@ class Session:
         self.guest, self.seed = guest, seed
         self.disturbances: Counter[str] = Counter()
         self.injected: Counter[str] = Counter()
+        self.moves: Counter[str] = Counter()
         self.rxe_failures = 0
         self._variables: dict[str, object] = {}
         self._verifiers: dict[str, Job] = {}
@@ -158,6 +162,7 @@ class Session:
         self._raw.start()
         # The initiator's workers have this priority, and would make the disturbances crawl.
         self.guest.exchange("renice -n -20 $$")
+        self._mover = self.guest.start(f"exec {MOVER} {self.seed}")
         self.view = self._look()
         self._recover(Step(()))
 
@@ -295,11 +300,20 @@ class Session:
         self._recover(step)
         self.disturbances.update(event.kind for event in step.events)
 
+    def _stop_mover(self) -> None:
+        self._mover.kill()
+        output = self._mover.wait(TIMEOUT_SECONDS).output
+        for transport, count in re.findall(r"^moved (\S+) (\d+)$", output, re.MULTILINE):
+            self.moves[transport] = int(count)
+        if self.moves.keys() != TRANSPORTS:
+            raise Failure(f"not every kind of queue has moved: {output}")
+
     def finish(self) -> None:
         """Read everything back, and undo what the lab's reset does not know of."""
         what = "the raw hosts had not done each of their operations"
         self._wait(Step(()), what, lambda _: self._raw.tried_everything())
         self._raw.stop()
+        self._stop_mover()
         self._check_raw()
         self._judge_raw(Harm.NONE)
         self.guest.run(f"kill {' '.join(str(job.pid) for job in self._verifiers.values())}")
@@ -328,6 +342,7 @@ class Session:
         lines = [
             f"disturbances: {counts(self.disturbances)}",
             f"injected faults: {counts(self.injected) or 'none'}",
+            f"moves between pollers: {counts(self.moves)}",
             f"connections that the host's rxe broke by retransmitting: {self.rxe_failures}",
             f"reads found in a dirty log: {counts(logged)}",
             f"verified by the raw hosts: {counts(self._raw.done)}",

@@ -10,8 +10,9 @@
 #include <linux/timerqueue.h>
 #include <linux/workqueue.h>
 
+#include "load.h"
+
 #define BLKFAST_MAX_NICS	8
-#define BLKFAST_FULL_LOAD	1024
 
 /* Written by the poller alone; read racily by netlink. */
 struct blkfast_poller_stats {
@@ -21,6 +22,8 @@ struct blkfast_poller_stats {
 	u64 sleeps;
 	u64 requests;
 	u64 nic_polls;
+	u64 moves_in;
+	u64 moves_out;
 	u64 batches[BLKFAST_BATCH_BUCKETS];
 };
 
@@ -32,7 +35,12 @@ struct blkfast_poller {
 	unsigned int cpu;
 	unsigned int nr_sources;
 	unsigned int nr_low_traffic;		/* sources that add no load */
-	bool retired;
+	bool active;				/* it has a thread, and takes sources */
+	struct {
+		u64 demand_ns;			/* at the balancer's last run */
+		struct blkfast_peak peak;
+		unsigned int index;		/* among the policy's pollers */
+	} balance;
 
 	struct llist_head inbox ____cacheline_aligned_in_smp;
 	struct work_struct wake_work;
@@ -52,14 +60,16 @@ struct blkfast_poller {
 	u64 uncontended_at;			/* when it was last not @contended */
 	bool contended;			/* another task wants this CPU */
 	bool polling;			/* some of @polled_bios are at a device */
-	bool reserve_in_use;
+	bool reserve_in_use;		/* cleared by the borrower's present poller */
 	bool asleep;
 	u8 short_gaps;			/* a bit for each recent wait that spinning covered */
 	u64 now;
 	struct {
 		u64 since;
-		u64 busy_ns;		/* the busy counter at @since */
-		unsigned int share;	/* of BLKFAST_FULL_LOAD, in the last period */
+		u64 demand_ns;		/* at @since */
+		u64 preempted_ns;	/* spent waiting for the CPU, with work to do */
+		unsigned int average;	/* of BLKFAST_FULL_LOAD */
+		unsigned int highest;	/* of any period, since the balancer last cleared it */
 	} load;
 	struct blkfast_buf *zeroes;	/* NULL until a null disk is read */
 	u64 nics_polled_at;
@@ -74,8 +84,17 @@ struct blkfast_poller {
 int blkfast_inbox_init(void);
 void blkfast_inbox_exit(void);
 void blkfast_poller_wake_work(struct work_struct *work);
-void blkfast_poller_post_remote(struct blkfast_poller *poller, struct blkfast_msg *msg);
-void blkfast_poller_post_batched(struct blkfast_poller *poller, struct blkfast_msg *msg);
+void blkfast_poller_post(struct blkfast_poller *poller, struct blkfast_msg *msg);
+void blkfast_source_post_remote(struct blkfast_source *src, struct blkfast_msg *msg);
+void blkfast_source_post_batched(struct blkfast_source *src, struct blkfast_msg *msg);
+
+static inline void blkfast_deliver(struct llist_node *newest_first)
+{
+	struct blkfast_msg *msg, *next;
+
+	llist_for_each_entry_safe(msg, next, llist_reverse_order(newest_first), node)
+		msg->fn(msg);
+}
 
 static inline void blkfast_poller_ready(struct blkfast_source *src)
 {
@@ -83,17 +102,17 @@ static inline void blkfast_poller_ready(struct blkfast_source *src)
 		list_add_tail(&src->receive_node, &src->poller->to_receive);
 }
 
-static inline bool blkfast_poller_is_current(const struct blkfast_poller *poller)
+static inline bool blkfast_source_is_current(const struct blkfast_source *src)
 {
-	return current == READ_ONCE(poller->task) && in_task();
+	return current == READ_ONCE(src->thread) && in_task();
 }
 
-static inline void blkfast_poller_post(struct blkfast_poller *poller, struct blkfast_msg *msg)
+static inline void blkfast_source_post(struct blkfast_source *src, struct blkfast_msg *msg)
 {
-	if (blkfast_poller_is_current(poller))
-		__llist_add(&msg->node, &poller->local);
+	if (blkfast_source_is_current(src) && likely(!src->leaving))
+		__llist_add(&msg->node, &src->poller->local);
 	else
-		blkfast_poller_post_remote(poller, msg);
+		blkfast_source_post_remote(src, msg);
 }
 
 #endif

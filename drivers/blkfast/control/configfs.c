@@ -6,6 +6,7 @@
 
 #include "../export/qos.h"
 #include "../io/backend.h"
+#include "../poller/cpus.h"
 #include "../poller/loop.h"
 #include "../poller/placement.h"
 #include "control.h"
@@ -19,7 +20,7 @@ static ssize_t blkfast_cpus_show(struct config_item *item, char *page)
 
 	if (!alloc_cpumask_var(&cpus, GFP_KERNEL))
 		return -ENOMEM;
-	blkfast_placement_get_cpus(cpus);
+	blkfast_cpus_get(cpus);
 	len = scnprintf(page, PAGE_SIZE, "%*pbl\n", cpumask_pr_args(cpus));
 	free_cpumask_var(cpus);
 	return len;
@@ -35,7 +36,7 @@ static ssize_t blkfast_cpus_store(struct config_item *item, const char *page, si
 	if (cpulist_parse(page, cpus) || !cpumask_subset(cpus, cpu_possible_mask))
 		ret = -EINVAL;
 	else
-		ret = blkfast_placement_set_cpus(cpus);
+		ret = blkfast_cpus_set(cpus);
 	free_cpumask_var(cpus);
 	if (ret == -EINVAL)
 		return blkfast_refuse(item, ret,
@@ -44,6 +45,51 @@ static ssize_t blkfast_cpus_store(struct config_item *item, const char *page, si
 	return ret ? blkfast_refuse(item, ret, "not every poller could be started") : len;
 }
 CONFIGFS_ATTR(blkfast_, cpus);
+
+static ssize_t blkfast_balance_show(struct config_item *item, char *page)
+{
+	return sprintf(page, "%d\n", blkfast_placement_get_balance());
+}
+
+static ssize_t blkfast_balance_store(struct config_item *item, const char *page, size_t len)
+{
+	bool on;
+	int ret;
+
+	ret = blkfast_parse_bool(item, "balance", page, &on);
+	if (ret)
+		return ret;
+	blkfast_placement_set_balance(on);
+	return len;
+}
+CONFIGFS_ATTR(blkfast_, balance);
+
+static bool parse_pin(char *text, u32 *id, int *cpu)
+{
+	const char *which = strsep(&text, " ");
+
+	*id = BLKFAST_ALL_SOURCES;
+	*cpu = BLKFAST_NOT_PINNED;
+	if (!text || (strcmp(which, "all") && (kstrtou32(which, 10, id) || !*id)))
+		return false;
+	return sysfs_streq(text, "none") || (!kstrtoint(text, 10, cpu) && *cpu >= 0);
+}
+
+static ssize_t blkfast_pin_store(struct config_item *item, const char *page, size_t len)
+{
+	char text[32];
+	int cpu, ret;
+	u32 id;
+
+	if (strscpy(text, page) < 0 || !parse_pin(text, &id, &cpu))
+		return blkfast_refuse(item, -EINVAL,
+				      "pin takes a connection's id or all, and then a CPU or none");
+	ret = blkfast_placement_pin(id, cpu);
+	if (ret == -ENOENT)
+		return blkfast_refuse(item, ret, "there is no connection %u", id);
+	return ret ? blkfast_refuse(item, ret, "CPU %d has no poller", cpu) : len;
+}
+CONFIGFS_ATTR_WO(blkfast_, pin);
 
 static ssize_t blkfast_spin_us_show(struct config_item *item, char *page)
 {
@@ -106,6 +152,8 @@ CONFIGFS_ATTR(blkfast_, latency_histograms);
 
 static struct configfs_attribute *blkfast_attrs[] = {
 	&blkfast_attr_cpus,
+	&blkfast_attr_balance,
+	&blkfast_attr_pin,
 	&blkfast_attr_spin_us,
 	&blkfast_attr_nic_polling,
 	&blkfast_attr_latency_histograms,

@@ -29,7 +29,6 @@ static bool fill_poller(struct sk_buff *skb, void *object)
 	blkfast_poller_read_stats(poller, &stats);
 	return nla_put_u32(skb, BLKFAST_A_POLLER_CPU, poller->cpu) ||
 	       nla_put_u32(skb, BLKFAST_A_POLLER_PID, task_pid_nr(poller->task)) ||
-	       (poller->retired && nla_put_flag(skb, BLKFAST_A_POLLER_RETIRED)) ||
 	       nla_put_u32(skb, BLKFAST_A_POLLER_SOURCES, poller->nr_sources) ||
 	       nla_put_u64_64bit(skb, BLKFAST_A_POLLER_BUSY_NS, stats.busy_ns, pad) ||
 	       nla_put_u64_64bit(skb, BLKFAST_A_POLLER_SPIN_NS, stats.spin_ns, pad) ||
@@ -37,6 +36,8 @@ static bool fill_poller(struct sk_buff *skb, void *object)
 	       nla_put_u64_64bit(skb, BLKFAST_A_POLLER_SLEEPS, stats.sleeps, pad) ||
 	       nla_put_u64_64bit(skb, BLKFAST_A_POLLER_REQUESTS, stats.requests, pad) ||
 	       nla_put_u64_64bit(skb, BLKFAST_A_POLLER_NIC_POLLS, stats.nic_polls, pad) ||
+	       nla_put_u64_64bit(skb, BLKFAST_A_POLLER_MOVES_IN, stats.moves_in, pad) ||
+	       nla_put_u64_64bit(skb, BLKFAST_A_POLLER_MOVES_OUT, stats.moves_out, pad) ||
 	       nla_put_64bit(skb, BLKFAST_A_POLLER_BATCHES, sizeof(stats.batches), stats.batches,
 			     pad);
 }
@@ -73,6 +74,9 @@ static bool fill_connection(struct sk_buff *skb, void *object)
 		age = max_t(s64, local_clock() - info.oldest, 1);
 	return nla_put_u32(skb, BLKFAST_A_CONNECTION_ID, src->id) ||
 	       nla_put_u32(skb, BLKFAST_A_CONNECTION_POLLER, src->poller->cpu) ||
+	       (src->pinned_cpu != BLKFAST_NOT_PINNED &&
+		nla_put_u32(skb, BLKFAST_A_CONNECTION_PINNED_CPU, src->pinned_cpu)) ||
+	       nla_put_u64_64bit(skb, BLKFAST_A_CONNECTION_MOVES, src->placement.moves, pad) ||
 	       nla_put_string(skb, BLKFAST_A_CONNECTION_TRANSPORT, info.transport) ||
 	       nla_put_u32(skb, BLKFAST_A_CONNECTION_STATE, info.state) ||
 	       nla_put_string(skb, BLKFAST_A_CONNECTION_ADDRESS, info.address) ||

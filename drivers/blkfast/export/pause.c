@@ -18,7 +18,7 @@
 
 struct started_count {
 	struct blkfast_volume *vol;
-	u64 count;
+	s64 count;
 };
 
 /* Call when a reason to hold the volume's requests has ended. */

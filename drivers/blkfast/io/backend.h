@@ -59,6 +59,8 @@ bool blkfast_start_rw(struct blkfast_request *req);
 /* bdev.c */
 bool blkfast_bdev_poll(struct blkfast_poller *poller);
 void blkfast_bdev_free_spares(struct blkfast_poller *poller);
+void blkfast_bdev_move_polled(const struct blkfast_source *src, struct hlist_head *from,
+			      struct hlist_head *to);
 
 /* The size of a regular file or a block device. It never sleeps. */
 static inline u64 blkfast_file_size(struct file *file)
@@ -73,7 +75,16 @@ static inline void blkfast_set_no_hole(struct blkfast_request *req)
 	req->hole.len = 0;
 }
 
-/* Exact on the poller that the counters belong to. A sum of several may be off either way. */
+/* On the request's poller. */
+static inline struct blkfast_counters *blkfast_counters_of(const struct blkfast_request *req)
+{
+	return per_cpu_ptr(req->volume->counters, req->source->poller->cpu);
+}
+
+/*
+ * A request may start on one poller and end on another, so only the sum over all pollers means
+ * anything. It is exact if blkfast_call_pollers() adds it up, and may otherwise be off either way.
+ */
 static inline s64 blkfast_op_in_flight(const struct blkfast_counters *counters, enum blkfast_op op)
 {
 	return counters->started[op] - counters->ios[op] - counters->failed[op];

@@ -62,7 +62,25 @@ struct blkfast_backlog {
 	struct worker first;
 };
 
+static DEFINE_PER_CPU(u64, worker_ns);
+
 static void worker_run(struct work_struct *work);
+
+/* For how long the workers of a CPU's poller have run, which is part of that poller's load. */
+u64 blkfast_backlogs_runtime(unsigned int cpu)
+{
+	return READ_ONCE(per_cpu(worker_ns, cpu));
+}
+
+/* Returns the time. */
+static u64 worker_account(struct worker *worker)
+{
+	u64 now = local_clock();
+
+	if (!worker->helper && (s64)(now - worker->awake_since) > 0)
+		this_cpu_add(worker_ns, now - worker->awake_since);
+	return now;
+}
 
 static struct blkfast_request *request_of(struct llist_node *node)
 {
@@ -143,6 +161,8 @@ static void worker_stop_running(struct worker *worker)
 {
 	struct blkfast_backlog *backlog = worker->backlog;
 
+	if (worker->running)
+		worker_account(worker);
 	set_running(worker, false);
 	if (!worker->nr_postponed)
 		return;
@@ -180,17 +200,15 @@ static void worker_resume(struct worker *worker)
 static bool seek_help(struct worker *worker)
 {
 	struct blkfast_backlog *backlog = worker->backlog;
-	u64 now;
 
 	/* A retry on another CPU would take the tags of that CPU's hardware queue. */
 	if (num_online_cpus() == 1 || atomic_read(&backlog->nr_retries))
 		return false;
-	now = local_clock();
-	if ((s64)(now - worker->awake_since) < HELP_AFTER_NS)
+	if ((s64)(local_clock() - worker->awake_since) < HELP_AFTER_NS)
 		return false;
 	if (!worker->helper && backlog->nr_running > worker->running)
 		return true;
-	worker->awake_since = now;
+	worker->awake_since = worker_account(worker);
 	if (backlog->nr_helpers < min(num_online_cpus() - 1, MAX_HELPERS))
 		add_worker(backlog, true);
 	return false;

@@ -56,6 +56,24 @@ void blkfast_cancel_held(struct blkfast_source *src)
 	}
 }
 
+/* On the poller that a source leaves. */
+void blkfast_hold_leave(struct blkfast_source *src)
+{
+	struct blkfast_request *req;
+
+	list_for_each_entry(req, &src->held, source_node)
+		list_del(&req->flow_node);
+}
+
+/* On the poller that it has moved to. */
+void blkfast_hold_arrive(struct blkfast_source *src)
+{
+	struct blkfast_request *req;
+
+	list_for_each_entry(req, &src->held, source_node)
+		list_add_tail(&req->flow_node, &src->poller->held);
+}
+
 /* Submit the poller's held requests to one volume again. Some may be held once more. */
 void blkfast_resubmit_held(struct blkfast_poller *poller, void *vol)
 {

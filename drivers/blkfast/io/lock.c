@@ -31,7 +31,7 @@ static bool overlap(const struct blkfast_request *a, const struct blkfast_reques
 
 static void grant(struct blkfast_request *req)
 {
-	blkfast_poller_post(req->source->poller, &req->msg);
+	blkfast_source_post(req->source, &req->msg);
 }
 
 /* Returns whether the write has its lock. With @overtake, only granted compares hold it back. */
@@ -99,7 +99,7 @@ static void unlock(struct blkfast_locks *locks, struct blkfast_request *req)
 static void locked_done(struct blkfast_request *req, int error)
 {
 	unlock(req->volume->locks, req);
-	req->counters->locking--;
+	blkfast_counters_of(req)->locking--;
 	req->done = req->lock.done;
 	req->done(req, error);
 }
@@ -140,7 +140,7 @@ static void compare_read(struct blkfast_request *req, int error)
 		error = req->compare.mismatch < req->len ? -EBADMSG : 0;
 	}
 	if (error) {
-		req->counters->failed[BLKFAST_WRITE]++;
+		blkfast_counters_of(req)->failed[BLKFAST_WRITE]++;
 		locked_done(req, error);
 	} else {
 		start_step(req, BLKFAST_WRITE, compare_written);
@@ -151,7 +151,7 @@ static void start_locked(struct blkfast_request *req)
 {
 	if (req->flags & BLKFAST_COMPARE) {
 		swap(req->buf, req->compare.scratch);
-		req->counters->started[BLKFAST_READ]++;
+		blkfast_counters_of(req)->started[BLKFAST_READ]++;
 		start_step(req, BLKFAST_READ, compare_read);
 	} else {
 		start_step(req, req->op, locked_done);
@@ -169,7 +169,7 @@ void blkfast_lock_and_start(struct blkfast_request *req)
 	struct blkfast_locks *locks = req->volume->locks;
 	bool locked;
 
-	req->counters->locking++;
+	blkfast_counters_of(req)->locking++;
 	req->lock.start = req->volume->extent.start + req->offset;
 	req->lock.done = req->done;
 	req->msg.fn = granted;

@@ -58,6 +58,8 @@ struct blkfast_qos {
 void blkfast_throttle_set_limit(struct blkfast_qos *qos, enum blkfast_limit which, u64 limit);
 void blkfast_throttle_submit(struct blkfast_request *req);
 void blkfast_throttle_cancel(struct blkfast_source *src);
+void blkfast_throttle_leave(struct blkfast_source *src);
+void blkfast_throttle_arrive(struct blkfast_source *src);
 bool blkfast_unthrottle(struct blkfast_request *req);
 unsigned int blkfast_throttle_count_writes(struct blkfast_poller *poller,
 					   struct blkfast_volume *vol);

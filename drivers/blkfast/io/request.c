@@ -89,8 +89,7 @@ static __always_inline void submit(struct blkfast_request *req, bool slow)
 	req->would_block = false;
 	req->started = poller->now;
 	req->position = req->offset;
-	req->counters = per_cpu_ptr(vol->counters, poller->cpu);
-	req->counters->started[req->op]++;
+	per_cpu_ptr(vol->counters, poller->cpu)->started[req->op]++;
 	if (out_of_range(req))
 		blkfast_request_end(req, -ERANGE);
 	else if (slow || unlikely(READ_ONCE(vol->slow_path)))
@@ -144,7 +143,7 @@ void blkfast_request_finish(struct blkfast_request *req)
 {
 	struct blkfast_traffic *traffic = &req->source->traffic;
 	struct blkfast_poller *poller = req->source->poller;
-	struct blkfast_counters *counters = req->counters;
+	struct blkfast_counters *counters = blkfast_counters_of(req);
 
 	if (likely(!req->error)) {
 		counters->ios[req->op]++;
@@ -175,7 +174,7 @@ void blkfast_request_end(struct blkfast_request *req, int error)
 {
 	req->error = error;
 	req->msg.fn = request_ended;
-	blkfast_poller_post_batched(req->source->poller, &req->msg);
+	blkfast_source_post_batched(req->source, &req->msg);
 }
 
 /* A backend reports lost writes only once, and a flush that the host asks for must get that. */

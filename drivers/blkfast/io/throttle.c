@@ -162,37 +162,49 @@ static void pcpu_schedule(struct blkfast_poller *poller, struct blkfast_qos_pcpu
 	timerqueue_add(&poller->qos_timers, &pcpu->due);
 }
 
-static void enqueue(struct blkfast_qos_pcpu *pcpu, struct blkfast_flow *flow,
-		    struct blkfast_request *req)
+static void join_flow(struct blkfast_qos_pcpu *pcpu, struct blkfast_flow *flow,
+		      struct blkfast_request *req)
 {
 	if (list_empty(&flow->requests)) {
 		list_add_tail(&flow->node, &pcpu->flows);
 		pcpu->nr_flows++;
 	}
 	list_add_tail(&req->flow_node, &flow->requests);
-	list_add_tail(&req->source_node, &req->source->throttled);
 	pcpu->waiting++;
 }
 
 /* The poller's timer is removed with the last request, after which the group may be freed. */
-static void dequeue(struct blkfast_qos_pcpu *pcpu, struct blkfast_request *req)
+static void leave_flow(struct blkfast_qos_pcpu *pcpu, struct blkfast_request *req)
 {
-	struct blkfast_poller *poller = req->source->poller;
 	struct blkfast_flow *flow = flow_of(req);
-	u64 waited = poller->now - req->started;
 
-	list_del(&req->source_node);
 	list_del(&req->flow_node);
 	if (list_empty(&flow->requests)) {
 		list_del(&flow->node);
 		if (!--pcpu->nr_flows)
-			pcpu_unschedule(poller, pcpu);
+			pcpu_unschedule(req->source->poller, pcpu);
 	}
 	pcpu->waiting--;
+}
+
+static void enqueue(struct blkfast_qos_pcpu *pcpu, struct blkfast_flow *flow,
+		    struct blkfast_request *req)
+{
+	join_flow(pcpu, flow, req);
+	list_add_tail(&req->source_node, &req->source->throttled);
+}
+
+static void dequeue(struct blkfast_qos_pcpu *pcpu, struct blkfast_request *req)
+{
+	struct blkfast_counters *counters = blkfast_counters_of(req);
+	u64 waited = req->source->poller->now - req->started;
+
+	list_del(&req->source_node);
+	leave_flow(pcpu, req);
 	pcpu->throttled += !!waited;
 	pcpu->throttled_ns += waited;
-	req->counters->throttled += !!waited;
-	req->counters->throttled_ns += waited;
+	counters->throttled += !!waited;
+	counters->throttled_ns += waited;
 }
 
 static void dispatch(struct blkfast_qos_pcpu *pcpu, struct blkfast_request *req)
@@ -311,6 +323,26 @@ void blkfast_throttle_cancel(struct blkfast_source *src)
 
 	list_for_each_entry_safe(req, next, &src->throttled, source_node)
 		dispatch(pcpu_of(req), req);
+}
+
+/* On the poller that a source leaves. */
+void blkfast_throttle_leave(struct blkfast_source *src)
+{
+	struct blkfast_request *req;
+
+	list_for_each_entry(req, &src->throttled, source_node)
+		leave_flow(pcpu_of(req), req);
+}
+
+/* On the poller that it has moved to. Its requests keep their order. */
+void blkfast_throttle_arrive(struct blkfast_source *src)
+{
+	struct blkfast_request *req;
+
+	list_for_each_entry(req, &src->throttled, source_node) {
+		join_flow(pcpu_of(req), flow_of(req), req);
+		pcpu_schedule(src->poller, pcpu_of(req), 0);
+	}
 }
 
 /* If the request waits for its group, take it off the lists and return true. */

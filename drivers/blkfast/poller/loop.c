@@ -13,6 +13,7 @@
 #include "../io/backlog.h"
 #include "../io/hold.h"
 #include "../io/qos.h"
+#include "balance.h"
 #include "loop.h"
 
 /* How long to spin for a polled bio that is at no device, or while another task wants the CPU. */
@@ -24,7 +25,7 @@
 #define MAX_WATCH_NS		NSEC_PER_MSEC
 /* Lets one wake-up serve several QoS groups. Their buckets make up for it. */
 #define THROTTLE_SLACK_NS	(250 * NSEC_PER_USEC)
-#define LOAD_PERIOD_NS		(250 * NSEC_PER_MSEC)
+#define LOAD_AVERAGE_NS		(250 * NSEC_PER_MSEC)
 /* The poller spins only if this many of its last eight waits were shorter than spin_us. */
 #define MIN_SHORT_GAPS		4
 
@@ -46,14 +47,6 @@ struct blkfast_poller *blkfast_poller_alloc(unsigned int cpu)
 	INIT_WORK(&poller->wake_work, blkfast_poller_wake_work);
 	timerqueue_init_head(&poller->qos_timers);
 	return poller;
-}
-
-static void deliver(struct llist_node *newest_first)
-{
-	struct blkfast_msg *msg, *next;
-
-	llist_for_each_entry_safe(msg, next, llist_reverse_order(newest_first), node)
-		msg->fn(msg);
 }
 
 static u64 spin_ns(void)
@@ -128,7 +121,7 @@ static void poller_respond(struct blkfast_poller *poller)
 /* Add the time since the last call to one of the counters. */
 static void poller_account(struct blkfast_poller *poller, u64 *counter)
 {
-	/* The clock is per CPU, and a retired poller moves. */
+	/* The clock is per CPU, and a source that moves brings another's time. */
 	u64 now = max(local_clock(), poller->now);
 
 	*counter += now - poller->now;
@@ -145,7 +138,7 @@ static bool poller_pass(struct blkfast_poller *poller)
 	if (!poller->contended)
 		poller->uncontended_at = poller->now;
 	if (!llist_empty(&poller->inbox)) {
-		deliver(llist_del_all(&poller->inbox));
+		blkfast_deliver(llist_del_all(&poller->inbox));
 		busy = true;
 	}
 	if (!list_empty(&poller->watched))
@@ -159,7 +152,7 @@ static bool poller_pass(struct blkfast_poller *poller)
 	if (!llist_empty(&poller->local)) {
 		if (blkfast_histograms_on())
 			poller_account(poller, &poller->stats.busy_ns);
-		deliver(__llist_del_all(&poller->local));
+		blkfast_deliver(__llist_del_all(&poller->local));
 		busy = true;
 	}
 	if (poller->backlogs.first) {
@@ -187,25 +180,37 @@ bool blkfast_poller_has_duties(struct blkfast_poller *poller)
 	       poller->backlogs.first || throttle_due(poller);
 }
 
-static void poller_note_load(struct blkfast_poller *poller)
+/* From any task: for how long the poller's sources have needed its CPU. */
+u64 blkfast_poller_demand(const struct blkfast_poller *poller)
 {
-	u64 elapsed = poller->now - poller->load.since;
-	u64 busy = poller->stats.busy_ns - poller->load.busy_ns;
+	return READ_ONCE(poller->stats.busy_ns) + READ_ONCE(poller->load.preempted_ns) +
+	       blkfast_backlogs_runtime(poller->cpu);
+}
 
-	if (likely(elapsed < LOAD_PERIOD_NS))
-		return;
-	WRITE_ONCE(poller->load.share, div64_u64(busy, elapsed / BLKFAST_FULL_LOAD));
+static noinline void poller_note_load(struct blkfast_poller *poller)
+{
+	u64 elapsed = poller->now - poller->load.since, demand = blkfast_poller_demand(poller);
+	unsigned int load = blkfast_load(demand - poller->load.demand_ns, elapsed);
+	u64 weight = blkfast_load(elapsed, LOAD_AVERAGE_NS);
+
+	WRITE_ONCE(poller->load.average,
+		   (load * weight + poller->load.average * (BLKFAST_FULL_LOAD - weight)) /
+		   BLKFAST_FULL_LOAD);
 	WRITE_ONCE(poller->load.since, poller->now);
-	poller->load.busy_ns = poller->stats.busy_ns;
+	poller->load.demand_ns = demand;
+	if (load > READ_ONCE(poller->load.highest))
+		WRITE_ONCE(poller->load.highest, load);
+	if (READ_ONCE(poller->nr_sources))
+		blkfast_balance_note_load(load);
 }
 
 /* From any task: how busy the poller has been of late, up to BLKFAST_FULL_LOAD. */
 unsigned int blkfast_poller_load(const struct blkfast_poller *poller)
 {
 	/* An idle poller does not update its load. */
-	if ((s64)(local_clock() - READ_ONCE(poller->load.since)) > 2 * LOAD_PERIOD_NS)
+	if ((s64)(local_clock() - READ_ONCE(poller->load.since)) > 2 * LOAD_AVERAGE_NS)
 		return 0;
-	return READ_ONCE(poller->load.share);
+	return READ_ONCE(poller->load.average);
 }
 
 /*
@@ -277,8 +282,12 @@ static void poller_idle(struct blkfast_poller *poller, u64 idle_since)
 static void poller_resched(struct blkfast_poller *poller)
 {
 	if (need_resched() || test_thread_flag(TIF_NEED_RESCHED_LAZY)) {
+		u64 since = poller->now;
+
 		schedule();
 		poller_account(poller, &poller->stats.sleep_ns);
+		if (!llist_empty(&poller->inbox) || !list_empty(&poller->to_receive))
+			poller->load.preempted_ns += poller->now - since;
 	}
 	cond_resched_tasks_rcu_qs();
 }
@@ -287,7 +296,7 @@ int blkfast_poller_thread(void *data)
 {
 	struct blkfast_poller *poller = data;
 	unsigned int noio = memalloc_noio_save();
-	u64 idle_since = local_clock();
+	u64 idle_since = max(local_clock(), poller->now);
 	bool waited = false;
 
 	WRITE_ONCE(poller->now, idle_since);
@@ -300,7 +309,8 @@ int blkfast_poller_thread(void *data)
 				poller_note_gap(poller, pass_began - idle_since);
 			waited = false;
 			poller_account(poller, &poller->stats.busy_ns);
-			poller_note_load(poller);
+			if (unlikely(poller->now - poller->load.since >= BLKFAST_LOAD_PERIOD_NS))
+				poller_note_load(poller);
 			idle_since = poller->now;
 		} else {
 			if (kthread_should_stop())

@@ -11,6 +11,7 @@ extern u32 blkfast_spin_us;
 struct blkfast_poller *blkfast_poller_alloc(unsigned int cpu);
 int blkfast_poller_thread(void *data);
 void blkfast_poller_read_stats(struct blkfast_poller *poller, struct blkfast_poller_stats *stats);
+u64 blkfast_poller_demand(const struct blkfast_poller *poller);
 unsigned int blkfast_poller_load(const struct blkfast_poller *poller);
 bool blkfast_poller_has_duties(struct blkfast_poller *poller);
 

@@ -1,14 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Which CPUs have pollers, and which poller gets a new source. */
+/* Which poller has a source: when it is new, when it is pinned, and when its poller goes. */
 #include <blkfast/buffer.h>
-#include <compat/sched.h>
-#include <linux/cpu.h>
-#include <linux/kthread.h>
-#include <linux/moduleparam.h>
-#include <linux/slab.h>
+#include <linux/export.h>
+#include <linux/sched/mm.h>
 
-#include "../base/buffer.h"
 #include "loop.h"
+#include "move.h"
 #include "placement.h"
 
 /* Load is counted in sources. A poller that is always busy counts as having this many more. */
@@ -18,123 +15,27 @@
 
 /*
  * Covers the CPU masks, blkfast_pollers, blkfast_sources, and each poller's task, reserve and
- * source counts. Nests inside the CPU hotplug lock. Pollers never take it.
+ * source counts. No source moves while another task holds it. It nests inside the CPU hotplug lock.
+ * Pollers never take it.
  */
 DEFINE_MUTEX(blkfast_placement_lock);
 DEFINE_XARRAY(blkfast_pollers);		/* by CPU */
 DEFINE_XARRAY_ALLOC1(blkfast_sources);	/* by id */
 
-static struct cpumask configured;	/* empty: all that are not isolated */
-static struct cpumask online;		/* unlike cpu_online_mask, without a CPU that is going */
-static struct cpumask active;
-static int hotplug_state;
-
-/*
- * Pollers get a higher priority than other tasks, so that a request seldom waits out a time slice.
- * With a much higher one, a worker that has run stays queued, and the CPU looks contended.
- */
-static int nice = -5;
-module_param(nice, int, 0444);
-MODULE_PARM_DESC(nice, "The pollers' nice value, from -20 to 19 (default -5)");
-
-static int poller_start(unsigned int cpu)
-{
-	struct blkfast_poller *poller = xa_load(&blkfast_pollers, cpu);
-	struct task_struct *task;
-
-	if (!poller) {
-		poller = blkfast_poller_alloc(cpu);
-		if (!poller || xa_insert(&blkfast_pollers, cpu, poller, GFP_KERNEL)) {
-			kfree(poller);
-			return -ENOMEM;
-		}
-	}
-	if (!poller->task) {
-		task = kthread_create_on_node(blkfast_poller_thread, poller, cpu_to_node(cpu),
-					      "blkfast/%u", cpu);
-		if (IS_ERR(task))
-			return PTR_ERR(task);
-		WRITE_ONCE(poller->task, task);
-		set_user_nice(task, nice);
-		/* Bound first, or newer kernels would set their own affinity when it starts. */
-		kthread_bind(task, cpu);
-		wake_up_process(task);
-	}
-	poller->retired = false;
-	return set_cpus_allowed_ptr(poller->task, cpumask_of(cpu));
-}
-
-static void poller_stop(struct blkfast_poller *poller)
-{
-	struct task_struct *task = poller->task;
-
-	WRITE_ONCE(poller->task, NULL);
-	kthread_stop(task);
-	blkfast_buf_free(poller->reserve);
-	poller->reserve = NULL;
-	blkfast_zeroes_free(poller->zeroes);
-	poller->zeroes = NULL;
-}
-
-static void poller_retire(struct blkfast_poller *poller)
-{
-	poller->retired = true;
-	if (poller->nr_sources)
-		set_cpus_allowed_ptr(poller->task, &active);
-	else
-		poller_stop(poller);
-}
-
-/* If none of the wanted CPUs is online, use the others rather than stop serving. */
-static void select_active(void)
-{
-	unsigned int cpu;
-
-	if (cpumask_and(&active, &configured, &online))
-		return;
-	for_each_cpu(cpu, &online)
-		if (!compat_cpu_isolated_at_boot(cpu))
-			cpumask_set_cpu(cpu, &active);
-	if (cpumask_empty(&active))
-		cpumask_copy(&active, &online);
-}
-
-static int reconcile(void)
-{
-	struct blkfast_poller *poller;
-	unsigned long index;
-	unsigned int cpu;
-	int ret = 0;
-
-	lockdep_assert_held(&blkfast_placement_lock);
-	select_active();
-	for_each_cpu(cpu, &active)
-		ret = poller_start(cpu) ?: ret;
-	xa_for_each(&blkfast_pollers, index, poller)
-		if (poller->task && !cpumask_test_cpu(poller->cpu, &active))
-			poller_retire(poller);
-	return ret;
-}
-
-int blkfast_placement_set_cpus(const struct cpumask *cpus)
-{
-	guard(mutex)(&blkfast_placement_lock);
-	if (!cpumask_empty(cpus) && !cpumask_intersects(cpus, &online))
-		return -EINVAL;
-	cpumask_copy(&configured, cpus);
-	return reconcile();
-}
-
-void blkfast_placement_get_cpus(struct cpumask *cpus)
-{
-	guard(mutex)(&blkfast_placement_lock);
-	cpumask_copy(cpus, &configured);
-}
+static bool balance = true;
+static unsigned int nr_active;
 
 static unsigned int load(const struct blkfast_poller *poller)
 {
 	return poller->nr_sources - poller->nr_low_traffic +
 	       blkfast_poller_load(poller) * BUSY_WEIGHT / BLKFAST_FULL_LOAD;
+}
+
+static struct blkfast_poller *active_poller(int cpu)
+{
+	struct blkfast_poller *poller = cpu < 0 ? NULL : xa_load(&blkfast_pollers, cpu);
+
+	return poller && poller->active ? poller : NULL;
 }
 
 static struct blkfast_poller *least_loaded(int node)
@@ -143,7 +44,7 @@ static struct blkfast_poller *least_loaded(int node)
 	unsigned long cpu;
 
 	xa_for_each(&blkfast_pollers, cpu, poller) {
-		if (!poller->task || poller->retired)
+		if (!poller->active)
 			continue;
 		if (node != NUMA_NO_NODE && cpu_to_node(cpu) != node)
 			continue;
@@ -153,44 +54,150 @@ static struct blkfast_poller *least_loaded(int node)
 	return best;
 }
 
-static struct blkfast_poller *choose(int cpu_hint)
+static struct blkfast_poller *choose(int node, int cpu_hint)
 {
-	struct blkfast_poller *hinted, *best;
+	struct blkfast_poller *best = least_loaded(node), *hinted = active_poller(cpu_hint);
 
-	if (cpu_hint < 0 || cpu_hint >= nr_cpu_ids || !cpu_possible(cpu_hint))
-		return least_loaded(NUMA_NO_NODE);
-	best = least_loaded(cpu_to_node(cpu_hint));
 	if (!best)
 		return least_loaded(NUMA_NO_NODE);
-	hinted = xa_load(&blkfast_pollers, cpu_hint);
-	if (hinted && hinted->task && !hinted->retired && load(hinted) <= load(best) + HINT_SLACK)
-		return hinted;
-	return best;
+	return hinted && load(hinted) <= load(best) + HINT_SLACK ? hinted : best;
 }
 
-struct blkfast_poller *blkfast_placement_get(int cpu_hint)
+/* Pollers that never serve anything need no reserve. */
+static bool get_reserve(struct blkfast_poller *poller)
 {
-	struct blkfast_poller *poller;
-
-	lockdep_assert_held(&blkfast_placement_lock);
-	poller = choose(cpu_hint);
-	if (!poller)
-		return NULL;
-	/* Pollers that never serve anything need no reserve. */
 	if (!poller->reserve)
 		poller->reserve = blkfast_buf_alloc(BLKFAST_BUF_MAX, GFP_KERNEL);
-	if (!poller->reserve)
-		return NULL;
-	WRITE_ONCE(poller->nr_sources, poller->nr_sources + 1);
-	return poller;
+	return poller->reserve;
 }
 
-void blkfast_placement_put(struct blkfast_poller *poller)
+static void count_source(struct blkfast_poller *poller, const struct blkfast_source *src, int sign)
+{
+	WRITE_ONCE(poller->nr_sources, poller->nr_sources + sign);
+	poller->nr_low_traffic += sign * src->low_traffic;
+}
+
+int blkfast_placement_add(struct blkfast_source *src, int cpu_hint)
+{
+	bool hinted = cpu_hint >= 0 && cpu_hint < nr_cpu_ids && cpu_possible(cpu_hint);
+	struct blkfast_poller *poller;
+	static u32 next_id;
+	int ret;
+
+	guard(mutex)(&blkfast_placement_lock);
+	poller = hinted ? choose(cpu_to_node(cpu_hint), cpu_hint) : least_loaded(NUMA_NO_NODE);
+	if (!poller || !get_reserve(poller))
+		return -ENOMEM;
+	ret = xa_alloc_cyclic(&blkfast_sources, &src->id, src, xa_limit_31b, &next_id, GFP_KERNEL);
+	if (ret < 0)
+		return ret;
+	src->poller = poller;
+	src->thread = poller->task;
+	src->placement.node = cpu_to_node(hinted ? cpu_hint : poller->cpu);
+	src->placement.cpu = poller->cpu;
+	src->placement.since = jiffies;
+	count_source(poller, src, 1);
+	return 0;
+}
+
+void blkfast_placement_del(struct blkfast_source *src)
 {
 	lockdep_assert_held(&blkfast_placement_lock);
-	WRITE_ONCE(poller->nr_sources, poller->nr_sources - 1);
-	if (poller->retired && !poller->nr_sources)
-		poller_stop(poller);
+	xa_erase(&blkfast_sources, src->id);
+	count_source(src->poller, src, -1);
+}
+
+/* Start a move, which blkfast_move_wait() must follow. Returns false for lack of memory. */
+bool blkfast_placement_move(struct blkfast_source *src, struct blkfast_poller *to)
+{
+	lockdep_assert_held(&blkfast_placement_lock);
+	if (!get_reserve(to))
+		return false;
+	count_source(src->poller, src, -1);
+	count_source(to, src, 1);
+	src->placement.since = jiffies;
+	src->placement.moves++;
+	blkfast_move_start(src, to);
+	return true;
+}
+
+/* With fixed placement, a source returns to a CPU that it had to leave, as after a suspend. */
+static struct blkfast_poller *due_poller(const struct blkfast_source *src)
+{
+	struct blkfast_poller *poller = active_poller(src->pinned_cpu);
+
+	if (!poller && !balance)
+		poller = active_poller(src->placement.cpu);
+	if (!poller && src->poller->active)
+		poller = src->poller;
+	return poller ?: choose(src->placement.node, -1);
+}
+
+static void move_if_due(struct blkfast_source *src)
+{
+	struct blkfast_poller *to = due_poller(src);
+
+	while (to != src->poller && !blkfast_placement_move(src, to))
+		memalloc_retry_wait(GFP_KERNEL);
+}
+
+/* The set of active pollers has changed, and is not empty. Afterwards no other has a source. */
+void blkfast_placement_follow_pollers(void)
+{
+	struct blkfast_poller *poller;
+	struct blkfast_source *src;
+	unsigned int count = 0;
+	unsigned long index;
+
+	lockdep_assert_held(&blkfast_placement_lock);
+	xa_for_each(&blkfast_pollers, index, poller)
+		count += poller->active;
+	WRITE_ONCE(nr_active, count);
+	xa_for_each(&blkfast_sources, index, src)
+		move_if_due(src);
+	blkfast_move_wait();
+}
+
+/* Pin a source, or BLKFAST_ALL_SOURCES. Returns 0, -EINVAL for the CPU or -ENOENT for the id. */
+int blkfast_placement_pin(u32 id, int cpu)
+{
+	unsigned long index, last = id == BLKFAST_ALL_SOURCES ? U32_MAX : id;
+	struct blkfast_source *src;
+
+	guard(mutex)(&blkfast_placement_lock);
+	if (cpu != BLKFAST_NOT_PINNED && !active_poller(cpu))
+		return -EINVAL;
+	if (id != BLKFAST_ALL_SOURCES && !xa_load(&blkfast_sources, id))
+		return -ENOENT;
+	xa_for_each_range(&blkfast_sources, index, src, id, last) {
+		WRITE_ONCE(src->pinned_cpu, cpu);
+		move_if_due(src);
+	}
+	blkfast_move_wait();
+	return 0;
+}
+
+int blkfast_source_pin(struct blkfast_source *src, int cpu)
+{
+	return blkfast_placement_pin(src->id, cpu);
+}
+EXPORT_SYMBOL_GPL(blkfast_source_pin);
+
+void blkfast_placement_set_balance(bool on)
+{
+	guard(mutex)(&blkfast_placement_lock);
+	WRITE_ONCE(balance, on);
+}
+
+bool blkfast_placement_get_balance(void)
+{
+	return READ_ONCE(balance);
+}
+
+/* Whether the balancer has anything to decide. From any context. */
+bool blkfast_placement_balances(void)
+{
+	return READ_ONCE(balance) && READ_ONCE(nr_active) > 1;
 }
 
 struct poller_call {
@@ -210,87 +217,34 @@ static void poller_called(struct blkfast_msg *msg)
 	complete(&call->done);
 }
 
-/*
- * Run @fn, which may be NULL, between two passes of each poller that has a source, one poller
- * after another. Afterwards all pollers see what the caller had written before.
- */
-void blkfast_call_pollers(void (*fn)(struct blkfast_poller *poller, void *data), void *data)
+/* Run @fn, which may be NULL, between two passes of a poller that cannot stop meanwhile. */
+void blkfast_call_poller(struct blkfast_poller *poller,
+			 void (*fn)(struct blkfast_poller *poller, void *data), void *data)
 {
-	struct poller_call call = { .msg.fn = poller_called, .fn = fn, .data = data };
-	unsigned long cpu;
+	struct poller_call call = {
+		.msg.fn = poller_called, .poller = poller, .fn = fn, .data = data,
+	};
 
 	init_completion(&call.done);
-	guard(mutex)(&blkfast_placement_lock);
-	xa_for_each(&blkfast_pollers, cpu, call.poller) {
-		if (!call.poller->nr_sources)
-			continue;
-		blkfast_poller_post_remote(call.poller, &call.msg);
-		wait_for_completion(&call.done);
-	}
+	blkfast_poller_post(poller, &call.msg);
+	wait_for_completion(&call.done);
 }
 
-/* A missing poller is no reason to fail the hotplug. */
-static int cpu_changed(unsigned int cpu, bool up)
-{
-	guard(mutex)(&blkfast_placement_lock);
-	assign_bit(cpu, cpumask_bits(&online), up);
-	if (reconcile())
-		pr_warn("could not start a poller on every CPU\n");
-	return 0;
-}
-
-static int cpu_online_cb(unsigned int cpu)
-{
-	return cpu_changed(cpu, true);
-}
-
-static int cpu_offline_cb(unsigned int cpu)
-{
-	return cpu_changed(cpu, false);
-}
-
-int __init blkfast_placement_init(void)
-{
-	int ret;
-
-	if (nice < MIN_NICE || nice > MAX_NICE) {
-		pr_err("nice must be from %d to %d\n", MIN_NICE, MAX_NICE);
-		return -EINVAL;
-	}
-	cpus_read_lock();
-	scoped_guard(mutex, &blkfast_placement_lock) {
-		cpumask_copy(&online, cpu_online_mask);
-		ret = reconcile();
-	}
-	if (!ret)
-		ret = cpuhp_setup_state_nocalls_cpuslocked(CPUHP_AP_ONLINE_DYN, "blkfast:online",
-							   cpu_online_cb, cpu_offline_cb);
-	cpus_read_unlock();
-	if (ret < 0) {
-		blkfast_placement_exit();
-		return ret;
-	}
-	hotplug_state = ret;
-	return 0;
-}
-
-void blkfast_placement_exit(void)
+/*
+ * Run @fn, which may be NULL, for one poller after another, while no source moves. Afterwards all
+ * pollers see what the caller had written before. A poller without sources is not woken, and @fn
+ * then runs here: such a poller has no request, but it has the counts of those that it once had.
+ */
+void blkfast_call_pollers(void (*fn)(struct blkfast_poller *poller, void *data), void *data)
 {
 	struct blkfast_poller *poller;
 	unsigned long cpu;
 
-	if (hotplug_state)
-		cpuhp_remove_state_nocalls(hotplug_state);
+	guard(mutex)(&blkfast_placement_lock);
 	xa_for_each(&blkfast_pollers, cpu, poller) {
-		WARN_ON(poller->nr_sources);
-		if (poller->task)
-			poller_stop(poller);
+		if (poller->nr_sources)
+			blkfast_call_poller(poller, fn, data);
+		else if (fn)
+			fn(poller, data);
 	}
-	/* Wait for the last callers of blkfast_poller_post_remote(). */
-	synchronize_rcu();
-	xa_for_each(&blkfast_pollers, cpu, poller) {
-		cancel_work_sync(&poller->wake_work);
-		kfree(poller);
-	}
-	xa_destroy(&blkfast_pollers);
 }

@@ -6,18 +6,26 @@
 #include <linux/mutex.h>
 #include <linux/xarray.h>
 
+/* For blkfast_placement_pin(). No source has this id. */
+#define BLKFAST_ALL_SOURCES	0
+
 struct blkfast_poller;
+struct blkfast_source;
 
 extern struct mutex blkfast_placement_lock;
 extern struct xarray blkfast_pollers;
 extern struct xarray blkfast_sources;
 
-int blkfast_placement_init(void);
-void blkfast_placement_exit(void);
-int blkfast_placement_set_cpus(const struct cpumask *cpus);
-void blkfast_placement_get_cpus(struct cpumask *cpus);
-struct blkfast_poller *blkfast_placement_get(int cpu_hint);
-void blkfast_placement_put(struct blkfast_poller *poller);
+void blkfast_placement_set_balance(bool on);
+bool blkfast_placement_get_balance(void);
+bool blkfast_placement_balances(void);
+int blkfast_placement_add(struct blkfast_source *src, int cpu_hint);
+void blkfast_placement_del(struct blkfast_source *src);
+bool blkfast_placement_move(struct blkfast_source *src, struct blkfast_poller *to);
+int blkfast_placement_pin(u32 id, int cpu);
+void blkfast_placement_follow_pollers(void);
+void blkfast_call_poller(struct blkfast_poller *poller,
+			 void (*fn)(struct blkfast_poller *poller, void *data), void *data);
 void blkfast_call_pollers(void (*fn)(struct blkfast_poller *poller, void *data), void *data);
 
 #endif

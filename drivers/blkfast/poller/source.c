@@ -7,10 +7,11 @@
 #include "../base/buffer.h"
 #include "../base/poller.h"
 #include "../io/backlog.h"
+#include "move.h"
 #include "placement.h"
 
 enum {
-	SOURCE_WOKEN,		/* ->wake is in the poller's inbox */
+	SOURCE_WOKEN,		/* ->wake is in the source's inbox */
 	SOURCE_TIMED_OUT,
 };
 
@@ -48,6 +49,15 @@ void blkfast_source_unwatch(struct blkfast_source *src)
 }
 EXPORT_SYMBOL_GPL(blkfast_source_unwatch);
 
+static void doorbell_rung(struct blkfast_msg *msg)
+{
+	struct blkfast_source *src = container_of(msg, struct blkfast_source, doorbell);
+
+	/* The last message may free the source. */
+	if (likely(READ_ONCE(src->thread) == current) || blkfast_move_claim(src))
+		blkfast_deliver(llist_del_all(&src->inbox));
+}
+
 static void source_woken(struct blkfast_msg *msg)
 {
 	struct blkfast_source *src = container_of(msg, struct blkfast_source, wake);
@@ -60,10 +70,10 @@ static void source_woken(struct blkfast_msg *msg)
 
 void blkfast_source_wake(struct blkfast_source *src)
 {
-	if (blkfast_on_poller(src))
+	if (blkfast_source_is_current(src))
 		blkfast_poller_ready(src);
 	else if (!test_and_set_bit(SOURCE_WOKEN, &src->flags))
-		blkfast_poller_post_remote(src->poller, &src->wake);
+		blkfast_source_post_remote(src, &src->wake);
 }
 EXPORT_SYMBOL_GPL(blkfast_source_wake);
 
@@ -91,10 +101,9 @@ EXPORT_SYMBOL_GPL(blkfast_source_timer);
 int blkfast_source_attach(struct blkfast_source *src, const struct blkfast_source_ops *ops,
 			  int cpu_hint)
 {
-	static u32 next_id;
-	int ret;
-
 	src->ops = ops;
+	src->pinned_cpu = BLKFAST_NOT_PINNED;
+	src->doorbell.fn = doorbell_rung;
 	src->wake.fn = source_woken;
 	INIT_LIST_HEAD(&src->receive_node);
 	INIT_LIST_HEAD(&src->respond_node);
@@ -103,17 +112,7 @@ int blkfast_source_attach(struct blkfast_source *src, const struct blkfast_sourc
 	INIT_LIST_HEAD(&src->held);
 	timer_setup(&src->timer, source_timer_fired, 0);
 
-	guard(mutex)(&blkfast_placement_lock);
-	src->poller = blkfast_placement_get(cpu_hint);
-	if (!src->poller)
-		return -ENOMEM;
-	ret = xa_alloc_cyclic(&blkfast_sources, &src->id, src, xa_limit_31b, &next_id, GFP_KERNEL);
-	if (ret < 0) {
-		blkfast_placement_put(src->poller);
-		return ret;
-	}
-	src->poller->nr_low_traffic += src->low_traffic;
-	return 0;
+	return blkfast_placement_add(src, cpu_hint);
 }
 EXPORT_SYMBOL_GPL(blkfast_source_attach);
 
@@ -132,16 +131,14 @@ void blkfast_source_detach(struct blkfast_source *src)
 	struct detach_msg detach = { .msg.fn = detach_on_poller, .src = src };
 
 	timer_shutdown_sync(&src->timer);
-	/* The inbox keeps order, so this follows any last wake. */
 	init_completion(&detach.done);
-	blkfast_poller_post_remote(src->poller, &detach.msg);
+	/* The lock keeps a move from following this message. */
+	guard(mutex)(&blkfast_placement_lock);
+	/* The inbox keeps order, so this follows any last wake. */
+	blkfast_source_post_remote(src, &detach.msg);
 	wait_for_completion(&detach.done);
 	blkfast_backlogs_free(src);
-
-	guard(mutex)(&blkfast_placement_lock);
-	xa_erase(&blkfast_sources, src->id);
-	src->poller->nr_low_traffic -= src->low_traffic;
-	blkfast_placement_put(src->poller);
+	blkfast_placement_del(src);
 }
 EXPORT_SYMBOL_GPL(blkfast_source_detach);
 
@@ -150,9 +147,11 @@ struct blkfast_buf *blkfast_reserve_get(struct blkfast_source *src, size_t len)
 	struct blkfast_poller *poller = src->poller;
 
 	blkfast_assert_on_poller(src);
-	if (poller->reserve_in_use || !blkfast_buf_exclusive(poller->reserve))
+	/* Pairs with blkfast_reserve_put(). */
+	if (smp_load_acquire(&poller->reserve_in_use) || !blkfast_buf_exclusive(poller->reserve))
 		return NULL;
-	poller->reserve_in_use = true;
+	WRITE_ONCE(poller->reserve_in_use, true);
+	src->lender = poller;
 	poller->reserve->kind = BLKFAST_BUF_RESERVE;
 	blkfast_buf_zero(poller->reserve, len);
 	return poller->reserve;
@@ -162,7 +161,8 @@ EXPORT_SYMBOL_GPL(blkfast_reserve_get);
 void blkfast_reserve_put(struct blkfast_source *src)
 {
 	blkfast_assert_on_poller(src);
-	src->poller->reserve_in_use = false;
+	/* The source may have moved. Pairs with blkfast_reserve_get() and poller_stop(). */
+	smp_store_release(&src->lender->reserve_in_use, false);
 }
 EXPORT_SYMBOL_GPL(blkfast_reserve_put);
 

@@ -421,6 +421,11 @@ static void ring_timeout(struct blkfast_source *src)
 		trim_later(ring);
 }
 
+static void ring_moving(struct blkfast_source *src)
+{
+	vhf_ring_release_mm(to_ring(src));
+}
+
 static void ring_describe(struct blkfast_source *src, struct blkfast_source_info *info)
 {
 	const struct vhf_ring *ring = to_ring(src);
@@ -448,5 +453,6 @@ const struct blkfast_source_ops vhf_ring_source_ops = {
 	.timeout	= ring_timeout,
 	.peek		= ring_peek,
 	.arm		= ring_arm,
+	.leave		= ring_moving,
 	.describe	= ring_describe,
 };

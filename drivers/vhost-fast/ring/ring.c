@@ -15,12 +15,18 @@ struct ring_sync {
 	struct completion done;
 };
 
-/* A poller stays in an address space until it needs another, or a ring in this one stops. */
+/* A poller stays in an address space until it needs another, or a ring in this one goes. */
 void vhf_ring_switch_mm(struct vhf_ring *ring)
 {
 	if (current->mm)
 		kthread_unuse_mm(current->mm);
 	kthread_use_mm(ring->mm);
+}
+
+void vhf_ring_release_mm(struct vhf_ring *ring)
+{
+	if (current->mm == ring->mm)
+		kthread_unuse_mm(ring->mm);
 }
 
 /* None of the device's rings takes another request. Those that they have taken complete. */
@@ -163,8 +169,7 @@ void vhf_ring_wake_waiters(struct vhf_ring *ring)
 	}
 	if (ring->draining && !ring->in_flight && !ring->stopped) {
 		ring->stopped = true;
-		if (current->mm == ring->mm)
-			kthread_unuse_mm(ring->mm);
+		vhf_ring_release_mm(ring);
 		complete_all(&ring->drained);
 	}
 }

@@ -167,6 +167,7 @@ int vhf_userfault_check(struct vhf_cmd *cmd);
 
 /* On the poller. */
 void vhf_ring_switch_mm(struct vhf_ring *ring);
+void vhf_ring_release_mm(struct vhf_ring *ring);
 void vhf_ring_break(struct vhf_ring *ring, const char *why);
 void vhf_ring_fail(struct vhf_ring *ring, int error, bool replying);
 void vhf_ring_wake_waiters(struct vhf_ring *ring);

@@ -83,7 +83,7 @@ static void move_data(struct blkfast_request *io)
 
 static void finish(struct blkfast_request *io, int error)
 {
-	(error ? io->counters->failed : io->counters->ios)[io->op]++;
+	(error ? io->volume->counters->failed : io->volume->counters->ios)[io->op]++;
 	io->done(io, error);
 }
 
@@ -149,8 +149,7 @@ void blkfast_submit(struct blkfast_request *io)
 	command->at_blkfast++;
 	*(is_extra(io) ? &command->extra_done : &command->io_done) = io->done;
 	io->done = hand_back;
-	io->counters = vol->counters;
-	io->counters->started[io->op]++;
+	vol->counters->started[io->op]++;
 	add(&submitted, io);
 	if (paused)
 		add(&held, io);

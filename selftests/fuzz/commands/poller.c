@@ -113,7 +113,7 @@ void blkfast_post(struct blkfast_source *src, struct blkfast_msg *msg)
 	inbox[nr_messages++] = msg;
 }
 
-void blkfast_poller_post_remote(struct blkfast_poller *to, struct blkfast_msg *msg)
+void blkfast_source_post_remote(struct blkfast_source *src, struct blkfast_msg *msg)
 {
 	inbox[nr_messages++] = msg;
 }

@@ -21,8 +21,9 @@ def block(number):
 
 
 def queue_on(guest, host, cpu):
-    blkfast.configure(guest, cpus=cpu)
-    return host.io_queue()
+    queue = host.io_queue()
+    blkfast.pin_newest(guest, cpu)
+    return queue
 
 
 def slow_disk(guest, **attributes):
@@ -111,12 +112,7 @@ def test_a_full_stripe_member_is_not_taken_for_dead(guest, target, raw_host):
 def test_a_full_hardware_queue_holds_up_no_other(guest, target, raw_host):
     target.export(slow_disk(guest, submit_queues=2))
     host = raw_host()
-    busy = queue_on(guest, host, 0)
-    blkfast.configure(guest, cpus="0-1")
-    other = host.io_queue()
-    assert (
-        len({each["poller"] for each in blkfast.dump(guest, "connections") if each["queue"]}) == 2
-    )
+    busy, other = queue_on(guest, host, 0), queue_on(guest, host, 1)
     assert overtakes(busy, other, nvme.read(block(1000), 4 * KIB))
 
 

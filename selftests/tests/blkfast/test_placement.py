@@ -3,15 +3,19 @@
 
 import contextlib
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from selftests.bench import client
+from selftests.bench.loads import Load
+from selftests.bench.targets import OURS
 from selftests.lib import backends, blkfast
 from selftests.lib import rawcommands as nvme
 from selftests.lib.rawhost import Queue
-from selftests.lib.target import MIB, Traffic, connect
+from selftests.lib.target import KIB, MIB, Traffic, connect
 
 NODES = (
     *("-object", "memory-backend-ram,id=near,size=768M"),
@@ -47,10 +51,10 @@ def test_a_node_without_pollers_is_served_by_the_other(guest, target, raw_host):
     target.export("null:1G")
     host = raw_host()
     packets_arrive_on(guest, 6)
-    for cpus in ("0,5", "2"):
+    for cpus, pollers in (("0,5", [5]), ("2", [2, 2])):
         blkfast.configure(guest, cpus=cpus)
         host.io_queue()
-    assert pollers_of_io_queues(guest) == [5, 2]
+        assert pollers_of_io_queues(guest) == pollers
 
 
 def test_a_busy_poller_is_passed_over_for_one_with_more_queues(guest, target, raw_host):
@@ -67,13 +71,14 @@ def test_a_busy_poller_is_passed_over_for_one_with_more_queues(guest, target, ra
 
     target.export(backends.ram(guest))
     packets_arrive_on(guest, 0)
-    blkfast.configure(guest, cpus="2")
+    blkfast.configure(guest, cpus="2,3", balance=0)
     busy = raw_host().io_queue()
-    blkfast.configure(guest, cpus="3")
+    blkfast.pin(guest, "all", 2)
     idle = raw_host()
+    blkfast.pin_newest(guest, 3)
     for _ in range(2):
         idle.io_queue()
-    blkfast.configure(guest, cpus="2,3")
+        blkfast.pin_newest(guest, 3)
     assert poller_of_a_new_connection() == 2
 
     done = threading.Event()
@@ -97,5 +102,38 @@ def test_a_whole_node_goes_offline_under_load(guest, target):
         )
         traffic.progress()
     traffic.finish()
-    pollers = blkfast.dump(guest, "pollers")
-    assert [poller["cpu"] for poller in pollers if not poller["retired"]] == [4, 5, 6, 7]
+    assert [poller["cpu"] for poller in blkfast.dump(guest, "pollers")] == [4, 5, 6, 7]
+
+
+def test_light_queues_gather_on_each_node_unless_told_not_to(guest, target, raw_host):
+    def trickle(seconds):
+        end = time.monotonic() + seconds
+        while time.monotonic() < end:
+            for queue in queues:
+                queue.run(nvme.read(0, 4096, block=4096))
+                time.sleep(0.02)
+        return pollers_of_io_queues(guest)
+
+    target.export("null:1G")
+    blkfast.configure(guest, balance=0)
+    host, queues = raw_host(), []
+    for cpu in (0, 1, 2, 3, 4, 5):
+        packets_arrive_on(guest, cpu)
+        queues.append(host.io_queue())
+        blkfast.pin_newest(guest, cpu)
+    blkfast.pin(guest, "all", "none")
+    assert trickle(5) == [0, 1, 2, 3, 4, 5]
+
+    blkfast.configure(guest, balance=1)
+    # An emulated CPU that is held up for a moment looks busy, and is left alone for seconds.
+    assert any(len(set(pollers := trickle(1))) == 2 for _ in range(90)), pollers
+    assert [cpu // 4 for cpu in pollers] == [0, 0, 0, 0, 1, 1]
+
+
+@pytest.mark.parametrize("buffered", [0, 1], ids=["on-pollers", "on-workers"])
+def test_busy_queues_leave_a_poller_that_they_share(guest, target, buffered):
+    target.export(backends.ram(guest), buffered_io=buffered)
+    blkfast.configure(guest, cpus=5)
+    with client.running(guest, OURS, Load(2, 16, 128 * KIB, 50)):
+        blkfast.configure(guest, cpus="5-7")
+        assert any(len(set(pollers_of_io_queues(guest))) == 2 for _ in range(30))

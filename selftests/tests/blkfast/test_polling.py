@@ -24,8 +24,8 @@ def test_two_pollers_take_no_lock_of_ours(guest, target, raw_host):
     target.export(backends.ram(guest))
     controller, queues = raw_host(), []
     for cpu in (0, 1):
-        blkfast.configure(guest, cpus=cpu)
         queues.append(controller.io_queue())
+        blkfast.pin_newest(guest, cpu)
 
     def acquisitions(action):
         guest.run("echo 0 >/proc/lock_stat; echo 1 >/proc/sys/kernel/lock_stat")

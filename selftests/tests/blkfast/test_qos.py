@@ -75,8 +75,8 @@ def test_members_on_two_pollers_share_one_limit(guest, target, raw_host, limits,
     serve(target, "null:1G", "null:1G", **limits)
     host, queues = raw_host(), []
     for cpu in (0, 1):
-        blkfast.configure(guest, cpus=cpu)
         queues.append(host.io_queue())
+        blkfast.pin_newest(guest, cpu)
     start = time.monotonic()
     batches = [queue.submit(*[command(1), command(2)] * 40) for queue in queues]
     for queue, replies in zip(queues, batches, strict=True):

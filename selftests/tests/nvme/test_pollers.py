@@ -45,11 +45,8 @@ def test_changing_cpus_and_spin_under_load(guest, target, raw_host):
         traffic.progress()
     traffic.finish()
 
-    # A poller outside the list goes with its last connection.
-    controller.disconnect()
-    queue = raw_host().io_queue()
     wait_for_affinities(guest, "1")
-    queue.run(nvme.read(0, 4096))
+    assert {each["poller"] for each in blkfast.dump(guest, "connections")} == {1}
 
 
 @pytest.mark.all_kernels

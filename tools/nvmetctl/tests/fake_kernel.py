@@ -190,7 +190,9 @@ class FakeKernel:
             hosts=Folder(),
             subsystems=Folder(),
             ports=Folder(),
-            pollers=Folder(cpus="", spin_us="50", latency_histograms="0", nic_polling="1"),
+            pollers=Folder(
+                cpus="", spin_us="50", latency_histograms="0", nic_polling="1", balance="1"
+            ),
             qos=Folder(),
             limits=_limits(LIMITS),
             vhost=Folder(

@@ -217,6 +217,7 @@ def test_changes_show_in_lists(serving, line, listing, expected):
 def test_settings(rig):
     rig.run("poller set --cpus 1,0 --spin-us max --latency-histograms")
     expected = {"cpus": "0-1", "spin_us": "max", "latency_histograms": True, "nic_polling": True}
+    expected["balance"] = True
     assert rig.json("poller show") == expected
     rig.run("poller set --cpus all")
     assert rig.live.pollers == Pollers("", "max", True)

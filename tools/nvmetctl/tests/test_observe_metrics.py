@@ -146,7 +146,7 @@ def test_rings_and_encrypted_connections():
 
 
 def test_no_series_appears_twice():
-    records = [volume(id=1), volume(id=2), poller(pid=1, retired=True), poller(pid=2)]
+    records = [volume(id=1), volume(id=2), poller(pid=1), poller(pid=2)]
     records += [qos(), qos()]
     series = [(s.name, str(s.labels)) for family in families(*records) for s in family.samples]
     assert len(series) == len(set(series))

@@ -109,7 +109,6 @@ def test_a_dump_spans_datagrams(incoming):
     assert [each.cpu for each in found.pollers] == [0, 1, 2]
     assert found.pollers[0].busy_ns == 6 << 40
     assert found.pollers[0].batches == tuple(range(10))
-    assert not found.pollers[0].retired
     assert (found.connections, found.volumes) == ([], [])
 
 

@@ -259,5 +259,5 @@ def test_json_keys_are_an_interface(show, live):
         "host": "nqn has_key has_controller_key hash dhgroup refused",
         "device": "type name socket server_pid disks",
         "disk": "unit path enabled state status serial read_only reservations shared qos",
-        "settings": "cpus spin_us latency_histograms nic_polling",
+        "settings": "cpus spin_us latency_histograms nic_polling balance",
     }

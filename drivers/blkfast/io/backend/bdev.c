@@ -241,7 +241,7 @@ static void piece_end_io(struct bio *bio)
 	struct blkfast_bio *piece = container_of(bio, struct blkfast_bio, bio);
 
 	compat_bio_end_polling(bio);
-	blkfast_poller_post(piece->req->source->poller, &piece->msg);
+	blkfast_source_post(piece->req->source, &piece->msg);
 }
 
 static __always_inline void submit_piece(struct blkfast_bio *piece, struct blkfast_request *req,
@@ -341,6 +341,21 @@ static void bdev_submit(struct blkfast_request *req)
 		submit_piece(&req->first, req, opf, &whole);
 	} else {
 		submit_pieces(req, opf);
+	}
+}
+
+/* Move one source's polled bios from one list to another. */
+void blkfast_bdev_move_polled(const struct blkfast_source *src, struct hlist_head *from,
+			      struct hlist_head *to)
+{
+	struct blkfast_bio *piece;
+	struct hlist_node *next;
+
+	hlist_for_each_entry_safe(piece, next, from, node) {
+		if (piece->req->source == src) {
+			hlist_del(&piece->node);
+			hlist_add_head(&piece->node, to);
+		}
 	}
 }
 

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """nvmetctl poller and nvmetctl discovery: the settings that exist once."""
 
+import errno
 from typing import Any
 
 import click
@@ -8,7 +9,9 @@ import click
 from ..apply import target
 from ..config import values
 from ..config.model import Pollers
+from ..kernel import configfs, netlink
 from ..lib import output
+from ..lib.errors import Error
 from . import common
 from .flags import json_option
 
@@ -27,7 +30,7 @@ def show_pollers(as_json: bool) -> None:
         output.print_json(record)
     else:
         columns = {"CPUS": "cpus", "SPIN (US)": "spin_us", "HISTOGRAMS": "latency_histograms"}
-        columns["NIC POLLING"] = "nic_polling"
+        columns |= {"NIC POLLING": "nic_polling", "BALANCE": "balance"}
         common.print_records([record | {"cpus": record["cpus"] or "all"}], columns, as_json)
 
 
@@ -39,6 +42,7 @@ def show_pollers(as_json: bool) -> None:
 )
 @common.setting(Pollers, "spin_us", "us", "How long to spin before sleeping; max: for ever.")
 @common.switch("nic_polling", "Poll the NIC's queues while spinning.")
+@common.switch("balance", "Move queues between pollers as their load changes.")
 @common.switch("latency_histograms", "Measure each I/O's latency.")
 @common.temporary_option
 def set_pollers(**settings: Any) -> None:
@@ -46,6 +50,60 @@ def set_pollers(**settings: Any) -> None:
     common.require_some(settings)
     with common.edit() as edit:
         edit.update("pollers", edit.config.pollers, settings)
+
+
+@poller.command("queues")
+@json_option
+def list_queues(as_json: bool) -> None:
+    """List the queues of hosts and VMs, each with its id and its poller."""
+    configfs.open_tree()
+    columns = {"ID": "id", "CPU": "poller", "PINNED": "pinned_cpu", "MOVES": "moves"}
+    columns |= {"TRANSPORT": "transport", "HOST": "host", "TARGET": "target", "QUEUE": "queue"}
+    records = [
+        {field: getattr(each, field) for field in columns.values()}
+        for each in netlink.snapshot().connections
+    ]
+    common.print_records(records, columns, as_json)
+
+
+def _pin(queue: str, cpu: str) -> None:
+    tree = configfs.open_tree()
+    if configfs.lacks(tree, "pollers/pin"):
+        raise Error(f"cannot pin queues: {configfs.TOO_OLD}")
+    try:
+        tree.write("pollers/pin", f"{queue} {cpu}")
+    except FileNotFoundError:
+        raise Error(f"there is no queue {queue}; `nvmetctl poller queues` lists them") from None
+    except OSError as error:
+        if error.errno != errno.EINVAL:
+            raise
+        raise Error(f"CPU {cpu} has no poller; `nvmetctl top` lists those that have") from None
+
+
+_queue_argument = click.argument(
+    "queue",
+    type=common.parameter_type(
+        lambda text: text if text == "all" else str(values.number(1, 2**31 - 1)(text)), "id"
+    ),
+)
+
+
+@poller.command("pin")
+@_queue_argument
+@click.argument("cpu", type=common.parameter_type(values.number(0, 2**31 - 1), "cpu"))
+def pin(queue: str, cpu: int) -> None:
+    """Move a queue to the poller of CPU, and keep it there.
+
+    QUEUE is an id from `nvmetctl poller queues`, or all. A pin ends with its connection.
+    """
+    _pin(queue, str(cpu))
+
+
+@poller.command("unpin")
+@_queue_argument
+def unpin(queue: str) -> None:
+    """Let a queue, or all, move again."""
+    _pin(queue, "none")
 
 
 @click.group()

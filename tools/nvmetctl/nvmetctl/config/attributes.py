@@ -66,6 +66,7 @@ TABLES: dict[type, tuple[Attribute, ...]] = {
         Attribute("spin_us", "spin_us", values.spin_time),
         Attribute("latency_histograms", "latency_histograms", values.boolean),
         Attribute("nic_polling", "nic_polling", values.boolean),
+        Attribute("balance", "balance", values.boolean),
     ),
     model.Limits: (
         _limit("limits", "unadmitted_connections", _COUNT),

@@ -217,6 +217,7 @@ class Pollers:
     spin_us: str = "50"  # or "max"
     latency_histograms: bool = False
     nic_polling: bool = True
+    balance: bool = True
 
 
 @dataclass

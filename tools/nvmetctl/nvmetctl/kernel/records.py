@@ -102,7 +102,6 @@ def _attribute(number: int, decoder: Callable[[bytes], object], **options: Any) 
 class Poller:
     cpu: int = _attribute(2, u32)
     pid: int = _attribute(3, u32)
-    retired: bool = _attribute(4, flag, default=False)
     sources: int = _attribute(5, u32)
     busy_ns: int = _attribute(6, u64)
     spin_ns: int = _attribute(7, u64)
@@ -111,6 +110,8 @@ class Poller:
     requests: int = _attribute(10, u64)
     batches: tuple[int, ...] = _attribute(11, u64_array)
     nic_polls: int = _attribute(12, u64)
+    moves_in: int = _attribute(13, u64, default=0)
+    moves_out: int = _attribute(14, u64, default=0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,6 +137,8 @@ class Connection:
     read_bytes: int | None = _attribute(20, u64, default=None)
     writes: int | None = _attribute(21, u64, default=None)
     write_bytes: int | None = _attribute(22, u64, default=None)
+    pinned_cpu: int | None = _attribute(23, u32, default=None)
+    moves: int = _attribute(24, u64, default=0)
 
 
 @dataclass(frozen=True, kw_only=True)

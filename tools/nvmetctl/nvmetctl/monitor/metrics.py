@@ -43,7 +43,8 @@ POLLER_METRICS = (
     ("requests_total", "requests", 1, "Requests finished"),
     ("nic_polls_total", "nic_polls", 1, "Times that it polled a NIC queue"),
     ("sources", "sources", 1, "Queues that the poller serves"),
-    ("retired", "retired", 1, "1 if the poller takes no new queues"),
+    ("moves_in_total", "moves_in", 1, "Queues that have moved to the poller"),
+    ("moves_out_total", "moves_out", 1, "Queues that have moved from it to another"),
 )
 TRAFFIC_METRICS = (
     ("reads_total", "reads", 1, "Reads"),

@@ -17,13 +17,14 @@ VOLUME_COUNTERS = ("reads", "read_bytes", "writes", "write_bytes", "flushes", "d
 @dataclass(frozen=True)
 class PollerRates:
     cpu: int
-    retired: bool
     sources: int
     busy: float  # a share of the interval, as is spin
     spin: float
     sleeps_per_second: float
     requests_per_second: float
     mean_batch: float | None
+    moves_in: int  # queues, in the interval
+    moves_out: int
 
 
 @dataclass(frozen=True)
@@ -76,13 +77,14 @@ def _poller(old: Poller | None, new: Poller, seconds: float) -> PollerRates:
     passes = _growth(sum(old.batches) if old else 0, sum(new.batches))
     return PollerRates(
         cpu=new.cpu,
-        retired=new.retired,
         sources=new.sources,
         busy=min(grown("busy_ns") / 1e9 / seconds, 1.0),
         spin=min(grown("spin_ns") / 1e9 / seconds, 1.0),
         sleeps_per_second=grown("sleeps") / seconds,
         requests_per_second=grown("requests") / seconds,
         mean_batch=grown("requests") / passes if passes else None,
+        moves_in=grown("moves_in"),
+        moves_out=grown("moves_out"),
     )
 
 

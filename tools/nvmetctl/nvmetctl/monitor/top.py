@@ -24,7 +24,7 @@ from .rates import PollerRates, QosRates, Rates, VolumeRates
 Row = tuple[Sequence[str], str]  # cells, and their style
 
 # A heading's leading blanks reserve width, which keeps columns still as figures change.
-POLLER_COLUMNS = ("POLLER", "SOURCES", "  BUSY", "  SPIN", "SLEEPS/s", " REQ/s", "BATCH")
+POLLER_COLUMNS = ("POLLER", "SOURCES", "  BUSY", "  SPIN", "SLEEPS/s", " REQ/s", "BATCH", "  MOVES")
 VOLUME_COLUMNS = ("VOLUME", "READ/s", " READ B/s", "WRITE/s", "WRITE B/s", "ACTIVE", "ERRORS")
 LATENCY_COLUMNS = ("   MEAN", "    P99")
 HOST_COLUMNS = ("HOST", "SUBSYSTEM", "STATE", "QUEUES", "ACTIVE", " OLDEST")
@@ -47,13 +47,14 @@ class Section(NamedTuple):
 
 def _poller_row(poller: PollerRates) -> Row:
     cells = [
-        f"cpu {poller.cpu}" + " (retired)" * poller.retired,
+        f"cpu {poller.cpu}",
         str(poller.sources),
         f"{poller.busy:.1%}",
         f"{poller.spin:.1%}",
         text.number(poller.sleeps_per_second),
         text.number(poller.requests_per_second),
         "-" if poller.mean_batch is None else f"{poller.mean_batch:.1f}",
+        f"+{poller.moves_in} -{poller.moves_out}" if poller.moves_in or poller.moves_out else "-",
     ]
     return cells, "yellow" if poller.busy >= 0.9 else ""
 

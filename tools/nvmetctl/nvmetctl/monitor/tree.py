@@ -244,12 +244,13 @@ def _pollers(report: Report) -> Node:
     cpus = f"CPUs {settings.cpus}" if settings.cpus else "all non-isolated CPUs"
     spin = "never sleep" if settings.spin_us == "max" else f"spin for {settings.spin_us} us"
     spin += "" if settings.nic_polling else " without polling NICs"
+    cpus += "" if settings.balance else " without balancing"
     histograms = "on" if settings.latency_histograms else "off"
     return Node(
         f"pollers  on {cpus}, {spin}, latency histograms {histograms}",
         [
             Node(
-                f"cpu {poller.cpu}{' (retired)' * poller.retired}  "
+                f"cpu {poller.cpu}  "
                 f"{counted(poller.sources, 'queue')}, {number(poller.requests)} requests, "
                 f"busy for {duration(poller.busy_ns)}"
             )
