@@ -6,11 +6,7 @@ if [ -d /sys/module/blkfast ] &&
 		"$(modinfo -F build blkfast 2>/dev/null)" ]; then
 	cat <<-EOF
 		The modules of another build are loaded, and stay in use until the next boot. Until then
-		no further one can be loaded, for another transport or for VMs. To change over now, at the
-		price of a reconnection for every host, stop the VMs that use vhost-fast and run:
-		  nvmetctl save
-		  nvmetctl clear --yes
-		  modprobe -r nvmet-fast-tcp nvmet-fast-rdma nvmet-fast vhost-fast blkfast
-		  nvmetctl apply
+		no further one can be loaded, for another transport or for VMs. To change over now, run:
+		  nvmetctl reload
 	EOF
 fi

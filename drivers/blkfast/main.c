@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 #include <blkfast/build.h>
 #include <linux/module.h>
+#include <linux/random.h>
 
 #include "base/buffer.h"
 #include "base/event.h"
@@ -18,6 +19,7 @@ static int __init blkfast_init(void)
 	ret = blkfast_buffer_init();
 	if (ret)
 		return ret;
+	blkfast_resv_set_instance(get_random_u64());
 	ret = blkfast_resv_init();
 	if (ret)
 		goto exit_buffer;

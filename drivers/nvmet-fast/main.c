@@ -12,6 +12,7 @@
 #include "configfs/configfs.h"
 #include "core/fence.h"
 #include "core/quota.h"
+#include "handover/handover.h"
 #include "queue/worker.h"
 
 static bool takeover;
@@ -28,6 +29,9 @@ static int __init nvf_init(void)
 	nvf_fence_init();
 	nvf_quota_init();
 	nvf_subsys_init(&nvf_discovery, NVME_DISC_SUBSYS_NAME);
+	ret = nvf_handover_init();
+	if (ret)
+		goto exit_workers;
 	ret = nvf_configfs_init(takeover ? "nvmet" : "nvmet-fast");
 	if (ret == -EEXIST) {
 		pr_err("cannot take over: the stock nvmet module is loaded\n");
@@ -35,7 +39,13 @@ static int __init nvf_init(void)
 		ret = -EBUSY;
 	}
 	if (ret)
-		nvf_workers_exit();
+		goto exit_handover;
+	return 0;
+
+exit_handover:
+	nvf_handover_exit();
+exit_workers:
+	nvf_workers_exit();
 	return ret;
 }
 module_init(nvf_init);
@@ -43,6 +53,7 @@ module_init(nvf_init);
 static void __exit nvf_exit(void)
 {
 	nvf_configfs_exit();
+	nvf_handover_exit();
 	nvf_workers_exit();
 }
 module_exit(nvf_exit);

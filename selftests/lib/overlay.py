@@ -4,7 +4,6 @@
 It is an overlay on the lab's root, without /sys or a network. Nothing in it may load a module.
 """
 
-import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -30,7 +29,7 @@ LOAD_ANOTHER_BUILD = """
 mkdir -p /sys/module/blkfast/parameters
 echo 0123456789ab >/sys/module/blkfast/parameters/build
 """
-CHANGE_OVER = "modprobe -r nvmet-fast-tcp nvmet-fast-rdma nvmet-fast vhost-fast blkfast"
+CHANGE_OVER = "nvmetctl reload"
 
 MOUNT = """
 mount -t overlay -o "lowerdir=$1,upperdir=$2/upper,workdir=$2/work" overlay "$2/root"
@@ -100,10 +99,3 @@ class Overlay:
             )
         (checkout / "Kbuild").write_text("".join(f"obj-m += drivers/{m}.o\n" for m in modules))
         return checkout
-
-
-def steps_to_reload() -> str:
-    """The manual's commands that replace the loaded modules."""
-    manual = (host.CHECKOUT / "Documentation/admin/installing.rst").read_text()
-    (steps,) = re.findall(r"    nvmetctl save\n(?:    .*\n)+", manual)
-    return str(steps)

@@ -9,6 +9,7 @@
 #include "../poller/cpus.h"
 #include "../poller/loop.h"
 #include "../poller/placement.h"
+#include "../resv/file.h"
 #include "control.h"
 
 #define MAX_SPIN_US	(10 * USEC_PER_SEC)
@@ -150,6 +151,25 @@ static ssize_t blkfast_latency_histograms_store(struct config_item *item, const 
 }
 CONFIGFS_ATTR(blkfast_, latency_histograms);
 
+static ssize_t blkfast_reservations_instance_show(struct config_item *item, char *page)
+{
+	return sprintf(page, "%llu\n", blkfast_resv_instance());
+}
+
+static ssize_t blkfast_reservations_instance_store(struct config_item *item, const char *page,
+						   size_t len)
+{
+	u64 number;
+
+	if (kstrtou64(page, 10, &number))
+		return blkfast_refuse(item, -EINVAL, "reservations_instance must be a number");
+	if (blkfast_resv_set_instance(number))
+		return blkfast_refuse(item, -EBUSY,
+				      "reservations_instance is fixed while any disk is open");
+	return len;
+}
+CONFIGFS_ATTR(blkfast_, reservations_instance);
+
 static struct configfs_attribute *blkfast_attrs[] = {
 	&blkfast_attr_cpus,
 	&blkfast_attr_balance,
@@ -157,6 +177,7 @@ static struct configfs_attribute *blkfast_attrs[] = {
 	&blkfast_attr_spin_us,
 	&blkfast_attr_nic_polling,
 	&blkfast_attr_latency_histograms,
+	&blkfast_attr_reservations_instance,
 	NULL
 };
 

@@ -10,8 +10,6 @@
 #include <linux/crc32c.h>
 #include <linux/file.h>
 #include <linux/fs.h>
-#include <linux/once.h>
-#include <linux/random.h>
 #include <linux/sizes.h>
 #include <linux/slab.h>
 
@@ -46,16 +44,30 @@ struct saved_state {
 
 static_assert(sizeof(struct saved_state) == 48 && sizeof(struct saved_registrant) == 256);
 
-static DEFINE_MUTEX(open_files_lock);	/* covers the list */
+static DEFINE_MUTEX(open_files_lock);	/* covers the list, and changes of @instance */
 static LIST_HEAD(open_files);		/* oldest first */
 
-/* A number that differs at each load of the module, which is a power cycle to initiators. */
-static u64 instance(void)
-{
-	static u64 number;
+/*
+ * It differs at each load of the module, which is a power cycle to initiators, unless a reload sets
+ * it to the previous one. It is fixed while any file is open.
+ */
+static u64 instance;
 
-	get_random_sleepable_once(&number, sizeof(number));
-	return number;
+u64 blkfast_resv_instance(void)
+{
+	guard(mutex)(&open_files_lock);
+	return instance;
+}
+
+int blkfast_resv_set_instance(u64 number)
+{
+	guard(mutex)(&open_files_lock);
+	if (number == instance)
+		return 0;
+	if (!list_empty(&open_files))
+		return -EBUSY;
+	instance = number;
+	return 0;
 }
 
 static __le32 checksum(const struct saved_state *saved, size_t size)
@@ -275,7 +287,7 @@ static struct blkfast_resv_state *decode(const struct saved_state *saved)
  */
 static bool has_lapsed(const struct blkfast_resv_file *file, const struct saved_state *saved)
 {
-	return file->local && !saved->persistent && le64_to_cpu(saved->instance) != instance();
+	return file->local && !saved->persistent && le64_to_cpu(saved->instance) != instance;
 }
 
 static const char *load_failure(int error)
@@ -340,7 +352,7 @@ static struct saved_state *encode(const struct blkfast_resv_state *state, u64 se
 	saved->version = cpu_to_le32(FORMAT_VERSION);
 	saved->generation = cpu_to_le32(state->generation);
 	saved->sequence = cpu_to_le64(sequence);
-	saved->instance = cpu_to_le64(instance());
+	saved->instance = cpu_to_le64(instance);
 	saved->nr_registrants = cpu_to_le16(state->nr_registrants);
 	saved->holder = cpu_to_le16(state->holder);
 	saved->type = state->type;

@@ -28,6 +28,8 @@ struct blkfast_resv_file {
 	u64 rejected;			/* the sequence number of the last change that failed */
 };
 
+u64 blkfast_resv_instance(void);
+int blkfast_resv_set_instance(u64 number);
 struct blkfast_resv_file *blkfast_resv_file_open(const struct blkfast_resv_location *location,
 						 const char **why);
 void blkfast_resv_file_free(struct blkfast_resv_file *file);

@@ -249,6 +249,13 @@ static u16 postpone(struct connect *c, u16 cntlid)
 	return NVME_SC_SUCCESS;
 }
 
+static void take_settings(const struct connect *c)
+{
+	c->queue->qid = c->qid;
+	c->queue->depth = le16_to_cpu(c->cmd->sqsize) + 1;
+	c->queue->conn.no_sq_flow = c->cmd->cattr & NVME_CONNECT_DISABLE_SQFLOW;
+}
+
 static u16 decide(struct connect *c)
 {
 	struct nvf_queue *queue = c->queue;
@@ -256,6 +263,9 @@ static u16 decide(struct connect *c)
 	int cntlid;
 
 	guard(mutex)(&nvf_config_lock);
+	/* The configuration is incomplete, and a new controller could take a saved one's id. */
+	if (nvf_handing_over)
+		return RUN_AGAIN;
 	status = check_config(c);
 	if (status)
 		return status;
@@ -268,9 +278,7 @@ static u16 decide(struct connect *c)
 			nvf_ctrl_release_id(c->subsys, cntlid);
 		return status;
 	}
-	queue->qid = c->qid;
-	queue->depth = le16_to_cpu(c->cmd->sqsize) + 1;
-	queue->conn.no_sq_flow = c->cmd->cattr & NVME_CONNECT_DISABLE_SQFLOW;
+	take_settings(c);
 	/* A host that has a key and need not authenticate has done so by its TLS key. */
 	queue->authenticated = !queue->pending && c->host && c->host->key.text[0];
 	c->result = cntlid | (queue->pending ? NVME_CONNECT_AUTHREQ_ATR : 0);
@@ -307,7 +315,7 @@ u16 nvf_connect(struct nvf_req *req)
 		nvf_queue_event(c.queue, BLKFAST_EVENT_REFUSAL, NULL, NULL, c.why);
 	} else {
 		status = decide(&c);
-		if (waits_for_qid(req, status))
+		if (status == RUN_AGAIN || waits_for_qid(req, status))
 			return RUN_AGAIN;
 		report(&c, status);
 	}
@@ -361,6 +369,34 @@ u16 nvf_connect_resume(struct nvf_queue *queue)
 	else
 		free_pending(queue);
 	return status;
+}
+
+/*
+ * Admit a restored queue as its Connect did, if the configuration still allows that. An admin queue
+ * gets a controller with the id @cntlid. Returns why it is refused, or NULL.
+ */
+const char *nvf_connect_again(struct nvf_queue *queue, const struct nvmf_connect_command *cmd,
+			      const struct nvmf_connect_data *data, u16 cntlid)
+{
+	struct connect c = {
+		.queue = queue, .cmd = cmd, .data = data, .qid = le16_to_cpu(cmd->qid),
+	};
+
+	lockdep_assert_held(&nvf_config_lock);
+	/* The TLS key was checked at the Connect, and may have expired since without harm. */
+	if (check_fields(&c) || check_access(&c) || check_ctrl(&c))
+		return c.why;
+	if (c.host && c.host->key.text[0] && !queue->authenticated)
+		return "the host has a key, and has not authenticated";
+	if (!c.qid && xa_insert(&c.subsys->ctrls, cntlid, NULL, GFP_KERNEL))
+		return "the controller id is in use";
+	if (admit(&c, cntlid)) {
+		if (!c.qid)
+			nvf_ctrl_release_id(c.subsys, cntlid);
+		return c.why;
+	}
+	take_settings(&c);
+	return NULL;
 }
 
 /* The queue is being freed, and its host has not authenticated. */

@@ -19,6 +19,8 @@ struct nvf_pending_connect {
 u16 nvf_connect(struct nvf_req *req);
 void nvf_connect_done(struct nvf_req *req);
 u16 nvf_connect_resume(struct nvf_queue *queue);
+const char *nvf_connect_again(struct nvf_queue *queue, const struct nvmf_connect_command *cmd,
+			      const struct nvmf_connect_data *data, u16 cntlid);
 void nvf_connect_abandon(struct nvf_queue *queue);
 
 #endif

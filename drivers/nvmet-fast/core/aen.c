@@ -26,7 +26,7 @@ void nvf_aen_raise(struct nvf_ctrl *ctrl, unsigned int bit)
 	blkfast_source_wake(&ctrl->queues[0]->conn.source);
 }
 
-static void note_changed_nsid(struct nvf_ctrl *ctrl, u32 nsid)
+void nvf_aen_note_changed_nsid(struct nvf_ctrl *ctrl, u32 nsid)
 {
 	int ret;
 
@@ -41,7 +41,7 @@ static void note_changed_nsid(struct nvf_ctrl *ctrl, u32 nsid)
 
 void nvf_aen_ctrl_ns_changed(struct nvf_ctrl *ctrl, u32 nsid)
 {
-	note_changed_nsid(ctrl, nsid);
+	nvf_aen_note_changed_nsid(ctrl, nsid);
 	ctrl->ana_changes++;
 	nvf_aen_raise(ctrl, NVME_AEN_BIT_NS_ATTR);
 }

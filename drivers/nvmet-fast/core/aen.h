@@ -10,6 +10,7 @@
 /* Under nvf_config_lock. */
 extern u64 nvf_discovery_generation;
 void nvf_aen_raise(struct nvf_ctrl *ctrl, unsigned int bit);
+void nvf_aen_note_changed_nsid(struct nvf_ctrl *ctrl, u32 nsid);
 void nvf_aen_ctrl_ns_changed(struct nvf_ctrl *ctrl, u32 nsid);
 void nvf_aen_ns_changed(const struct nvf_ns *ns);
 void nvf_aen_ns_regrouped(const struct nvf_ns *ns);

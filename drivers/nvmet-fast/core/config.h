@@ -13,6 +13,8 @@
 
 #include "queue_types.h"
 
+struct net;
+
 #define NVF_FRONTEND		"nvme"	/* in the labels of volumes */
 #define NVF_MAX_NSID		(NVME_NSID_ALL - 1)
 #define NVF_MAX_NAMESPACES	4096	/* in one subsystem */
@@ -168,6 +170,8 @@ struct nvf_port {
 	/* Valid while the port listens, which is while it has links or @serve_discovery. */
 	const struct nvf_transport *transport;
 	void *listener;
+	struct list_head listening_node;
+	const struct net *net;		/* only for comparing */
 	struct nvf_limits limits;
 	bool wildcard;
 
@@ -189,7 +193,7 @@ struct nvf_link {
 };
 
 /*
- * Covers every field in this file that names no other lock, nvf_subsystems and nvf_hosts. It is
+ * Covers every field in this file that names no other lock, and the variables below. It is
  * never held across a wait for a disk or a peer, and pollers never take it.
  * Lock order: blkfast_export.lock, the locks of a disk's reservations, nvf_config_lock,
  * nvf_ctrl.lock, the locks of fences.
@@ -197,7 +201,10 @@ struct nvf_link {
 extern struct mutex nvf_config_lock;
 extern struct list_head nvf_subsystems;
 extern struct list_head nvf_hosts;
+extern struct list_head nvf_listening_ports;
 extern struct nvf_subsys nvf_discovery;
+/* Controllers are being saved or restored, so a Connect has to wait. */
+extern bool nvf_handing_over;
 
 /* subsys.c */
 void nvf_subsys_init(struct nvf_subsys *subsys, const char *nqn);

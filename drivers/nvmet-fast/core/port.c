@@ -2,6 +2,7 @@
 /* Transports, and the ports that listen through them. */
 #include <blkfast/wait.h>
 #include <linux/kmod.h>
+#include <linux/nsproxy.h>
 #include <linux/slab.h>
 
 #include "aen.h"
@@ -19,6 +20,7 @@ struct queues_wait {
 	unsigned long deadline;
 };
 
+LIST_HEAD(nvf_listening_ports);
 static const struct nvf_transport *transports[NVMF_TRTYPE_TCP + 1];
 
 int nvf_transport_register(const struct nvf_transport *transport)
@@ -119,6 +121,8 @@ static int port_listen(struct nvf_port *port)
 		return blkfast_refuse(item, PTR_ERR(listener), "%s", why);
 	}
 	port->listener = listener;
+	port->net = current->nsproxy->net_ns;
+	list_add_tail(&port->listening_node, &nvf_listening_ports);
 	port->wildcard = !nvf_address_parse(address, &addr, &why) && nvf_address_is_wildcard(&addr);
 	port->endpoint.enabled = true;
 	return 0;
@@ -162,6 +166,7 @@ static void port_unlisten(struct nvf_port *port, struct list_head *waits)
 	struct nvf_queue *queue;
 
 	port->transport->unlisten(port->listener);
+	list_del(&port->listening_node);
 	port->endpoint.enabled = false;
 	nvf_revoke(&nvf_discovery, &match, "the port was closed", waits);
 	scoped_guard(spinlock, &port->queues_lock)

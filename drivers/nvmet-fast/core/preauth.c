@@ -196,6 +196,9 @@ void nvf_preauth_del(struct nvf_queue *queue)
 {
 	struct nvf_preauth_addr *addr = queue->preauth.addr;
 
+	/* A restored queue was admitted by the previous modules. */
+	if (!addr)
+		return;
 	guard(spinlock)(&preauth_lock);
 	unlist(&queue->preauth);
 	queue->preauth.addr = NULL;

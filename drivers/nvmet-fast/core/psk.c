@@ -52,15 +52,16 @@ const char *nvf_psk_mismatch(struct key *psk, const char *hostnqn, const char *s
 	return NULL;
 }
 
-/*
- * Whether the operator has deleted a key that a Connect accepted. A key that has expired or was
- * generated does not count, because such keys are replaced while their connections go on.
- */
+bool nvf_psk_is_transient(struct key *psk)
+{
+	return key_validate(psk) == -EKEYEXPIRED || psk->description[IDENTITY_KIND] == 'G';
+}
+EXPORT_SYMBOL_GPL(nvf_psk_is_transient);
+
+/* Whether the operator has deleted a key that a Connect accepted. */
 bool nvf_psk_deleted(struct key *psk)
 {
-	int error = key_validate(psk);
-
-	return error && error != -EKEYEXPIRED && psk->description[IDENTITY_KIND] != 'G';
+	return key_validate(psk) && !nvf_psk_is_transient(psk);
 }
 
 /*

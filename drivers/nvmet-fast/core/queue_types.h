@@ -71,6 +71,7 @@ struct nvf_queue {
 	/* Executing commands. */
 	enum nvf_queue_state state;	/* netlink dumps read it */
 	bool wake_on_release;		/* something waits for what a request holds */
+	bool pausing;			/* any task sets it, and then wakes the queue */
 	u16 sq_head;
 	unsigned int nr_busy;		/* requests that are not free, and the transport's holds */
 	u64 now;			/* the time of the current pass */
@@ -81,6 +82,10 @@ struct nvf_queue {
 	struct blkfast_fifo deferred;	/* requests that wait for a buffer, a fence or a disk */
 	struct list_head aers;		/* outstanding Asynchronous Event Requests */
 	struct nvf_queue_buffers buffers;
+
+	/* For dispatch/pause.c, while @pausing. */
+	bool paused;			/* whoever pauses the queue clears it, and reads it */
+	bool frozen;			/* it is being saved or restored, and does nothing */
 
 	/* For cmd/fused.c. */
 	struct list_head fused;		/* halves that wait for the other half or its data */

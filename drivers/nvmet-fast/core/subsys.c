@@ -8,6 +8,7 @@
 
 DEFINE_MUTEX(nvf_config_lock);	/* see config.h */
 LIST_HEAD(nvf_subsystems);
+bool nvf_handing_over;
 struct nvf_subsys nvf_discovery = { .discovery = true };
 
 /* The defaults are stock nvmet's, so that a saved configuration means the same to both. */

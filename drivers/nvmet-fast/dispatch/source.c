@@ -33,6 +33,11 @@ static void queue_receive(struct blkfast_source *src)
 		return;
 	queue->now = blkfast_now(src);
 	queue->wake_on_release = false;
+	if (unlikely(READ_ONCE(queue->pausing)) && !blkfast_source_stopping(src)) {
+		/* Whatever stops the queue also wakes it. */
+		nvf_queue_receive_pausing(queue);
+		return;
+	}
 	if (likely(!blkfast_source_stopping(src)))
 		queue->transport->receive(&queue->conn);
 	if (unlikely(blkfast_source_stopping(src))) {
@@ -57,6 +62,8 @@ static void queue_respond(struct blkfast_source *src)
 
 	if (likely(queue->state < NVF_QUEUE_CLOSED))
 		queue->transport->send(&queue->conn);
+	if (unlikely(READ_ONCE(queue->pausing)))
+		WRITE_ONCE(queue->paused, nvf_queue_is_paused(queue));
 }
 
 static bool queue_peek(struct blkfast_source *src)
@@ -129,6 +136,8 @@ static void queue_report_end(struct nvf_queue *queue)
 {
 	struct nvf_ctrl *ctrl = queue->ctrl;
 
+	if (queue->conn.handed_over)
+		return;
 	if (ctrl && !queue->qid)
 		nvf_queue_event(queue, BLKFAST_EVENT_DISCONNECT, ctrl->subsysnqn, ctrl->hostnqn,
 				ctrl->end_reason);
@@ -201,21 +210,17 @@ void nvf_conn_free(struct nvf_conn *conn)
 }
 EXPORT_SYMBOL_GPL(nvf_conn_free);
 
-int nvf_conn_start(struct nvf_conn *conn, struct nvf_port *port, int cpu_hint, const char **why)
+static int queue_start(struct nvf_queue *queue, struct nvf_port *port, int cpu_hint,
+		       void (*open)(struct blkfast_msg *msg))
 {
-	struct nvf_queue *queue = to_queue(conn);
-	int ret = nvf_preauth_add(queue);
+	struct nvf_conn *conn = &queue->conn;
+	int ret;
 
-	*why = ret == -EBUSY ? "connections come faster than they can be closed" : "out of memory";
-	if (ret)
-		return ret;
 	queue->port = port;
 	queue->transport = port->transport;
-	conn->limits = port->limits;
-	ret = -ENOMEM;
 	queue->first_req = kzalloc(queue->transport->req_size, GFP_KERNEL);
 	if (!queue->first_req)
-		goto del_preauth;
+		return -ENOMEM;
 	blkfast_fifo_init(&conn->received);
 	blkfast_fifo_init(&queue->deferred);
 	INIT_LIST_HEAD(&queue->aers);
@@ -224,8 +229,10 @@ int nvf_conn_start(struct nvf_conn *conn, struct nvf_port *port, int cpu_hint, c
 	blkfast_cache_init(&conn->cache);
 	nvf_req_init(queue, 0);
 	ret = blkfast_source_attach(&conn->source, &queue_source_ops, cpu_hint);
-	if (ret)
-		goto free_req;
+	if (ret) {
+		kfree(queue->first_req);
+		return ret;
+	}
 
 	__module_get(queue->transport->owner);
 	config_item_get(nvf_port_item(port));
@@ -233,14 +240,42 @@ int nvf_conn_start(struct nvf_conn *conn, struct nvf_port *port, int cpu_hint, c
 	/* A port stops its queues only after ->unlisten, so the queue opens before it can close. */
 	scoped_guard(spinlock, &port->queues_lock)
 		list_add_tail(&queue->port_node, &port->queues);
-	queue->open_msg.fn = queue_open;
+	queue->open_msg.fn = open;
 	blkfast_post(&conn->source, &queue->open_msg);
 	return 0;
+}
 
-free_req:
-	kfree(queue->first_req);
-del_preauth:
-	nvf_preauth_del(queue);
+static void queue_open_frozen(struct blkfast_msg *msg)
+{
+	struct nvf_queue *queue = container_of(msg, struct nvf_queue, open_msg);
+
+	queue->transport->open(&queue->conn);
+}
+
+/*
+ * Start a restored queue, whose limits are set. It reads nothing until it has been thawed, and is
+ * not freed before nvf_conn_unhold(). The caller's nvf_config_lock keeps the port listening.
+ */
+int nvf_queue_start_frozen(struct nvf_queue *queue, struct nvf_port *port, int cpu_hint)
+{
+	queue->pausing = true;
+	queue->frozen = true;
+	queue->nr_busy = 1;
+	return queue_start(queue, port, cpu_hint, queue_open_frozen);
+}
+
+int nvf_conn_start(struct nvf_conn *conn, struct nvf_port *port, int cpu_hint, const char **why)
+{
+	struct nvf_queue *queue = to_queue(conn);
+	int ret = nvf_preauth_add(queue);
+
+	*why = ret == -EBUSY ? "connections come faster than they can be closed" : "out of memory";
+	if (ret)
+		return ret;
+	conn->limits = port->limits;
+	ret = queue_start(queue, port, cpu_hint, queue_open);
+	if (ret)
+		nvf_preauth_del(queue);
 	return ret;
 }
 EXPORT_SYMBOL_GPL(nvf_conn_start);

@@ -33,14 +33,6 @@ static int socket_address(struct socket *sock, struct sockaddr_storage *addr, bo
 	return 0;
 }
 
-static void release_socket(struct socket *sock)
-{
-	if (sock->file)
-		fput(sock->file);
-	else
-		sock_release(sock);
-}
-
 /* Replies carry the DSCP of the host's handshake, so that the network treats both ways alike. */
 static void set_traffic_class(struct sock *sk)
 {
@@ -61,22 +53,25 @@ static void set_traffic_class(struct sock *sk)
 	release_sock(sk);
 }
 
-/* On success the socket is the queue's. */
-static int start_queue(struct socket *sock, const struct nvf_tcp_service *service,
-		       const struct sockaddr_storage *peer, const struct sockaddr_storage *local,
-		       const char **why)
+/*
+ * Make a queue for a socket that has a file, and take a reference to that. Returns an ERR_PTR() on
+ * failure, which is -ENOTCONN if the host has gone.
+ */
+struct nvf_tcp_queue *nvf_tcp_queue_alloc(struct socket *sock,
+					  const struct nvf_tcp_service *service)
 {
+	struct sockaddr_storage peer, local;
 	struct nvf_tcp_queue *tq;
-	int ret;
 
-	tq = nvf_conn_alloc(sizeof(*tq), peer, service->wildcard ? local : NULL);
+	if (socket_address(sock, &peer, true) || socket_address(sock, &local, false))
+		return ERR_PTR(-ENOTCONN);
+	tq = nvf_conn_alloc(sizeof(*tq), &peer, service->wildcard ? &local : NULL);
 	if (!tq)
-		return -ENOMEM;
+		return ERR_PTR(-ENOMEM);
+	get_file(sock->file);
 	tq->sock = sock;
 	INIT_LIST_HEAD(&tq->rx.awaiting);
 	blkfast_fifo_init(&tq->tx.waiting);
-	tq->tls.stage = service->tls ? NVF_TCP_TLS_UNDECIDED : NVF_TCP_TLS_DONE;
-	tq->tls.required = service->tls_required;
 	init_completion(&tq->tls.done);
 
 	/* The poller must not wait for reclaim, nor share a page fragment between tenants. */
@@ -85,35 +80,48 @@ static int start_queue(struct socket *sock, const struct nvf_tcp_service *servic
 	tcp_sock_set_nodelay(sock->sk);
 	/* Data that is unsent when a queue has ended is of no use, and would hold its pages. */
 	sock_no_linger(sock->sk);
-	set_traffic_class(sock->sk);
 	tq->tx.zerocopy = compat_tcp_zerocopy_alloc(sock->sk);
+	return tq;
+}
 
-	ret = nvf_conn_start(&tq->conn, service->port, READ_ONCE(sock->sk->sk_incoming_cpu), why);
-	if (ret) {
-		compat_tcp_zerocopy_free(sock->sk, tq->tx.zerocopy);
-		nvf_conn_free(&tq->conn);
-	}
-	return ret;
+/* Returns why the host is refused, or NULL. */
+static const char *start_queue(struct socket *sock, const struct nvf_tcp_service *service)
+{
+	struct nvf_tcp_queue *tq = nvf_tcp_queue_alloc(sock, service);
+	const char *why;
+
+	if (IS_ERR(tq))
+		return PTR_ERR(tq) == -ENOTCONN ? NULL : "out of memory";
+	tq->tls.stage = service->tls ? NVF_TCP_TLS_UNDECIDED : NVF_TCP_TLS_DONE;
+	tq->tls.required = service->tls_required;
+	set_traffic_class(sock->sk);
+	if (!nvf_conn_start(&tq->conn, service->port, READ_ONCE(sock->sk->sk_incoming_cpu), &why))
+		return NULL;
+	nvf_tcp_destroy(&tq->conn);
+	nvf_conn_free(&tq->conn);
+	return why;
 }
 
 /* Make a queue of an accepted socket, or else release it. */
 void nvf_tcp_start(struct socket *sock, const struct nvf_tcp_service *service)
 {
 	const char *why = "out of memory";
-	struct sockaddr_storage peer, local;
+	struct sockaddr_storage peer;
+	struct file *file;
 
 	/* The host has gone already. */
-	if (socket_address(sock, &peer, true) || socket_address(sock, &local, false)) {
+	if (socket_address(sock, &peer, true)) {
 		sock_release(sock);
 		return;
 	}
-	/* tlshd needs a file. sock_alloc_file() releases the socket if it fails. */
-	if (!service->tls || !IS_ERR(sock_alloc_file(sock, 0, NULL))) {
-		if (!start_queue(sock, service, &peer, &local, &why))
-			return;
-		release_socket(sock);
+	/* tlshd and a reload need a file. sock_alloc_file() releases the socket if it fails. */
+	file = sock_alloc_file(sock, 0, NULL);
+	if (!IS_ERR(file)) {
+		why = start_queue(sock, service);
+		__fput_sync(file);
 	}
-	nvf_port_refuse(service->port, &peer, why);
+	if (why)
+		nvf_port_refuse(service->port, &peer, why);
 }
 
 /* The poller finds out whether there is data, room to send, an error or the end of the stream. */
@@ -133,17 +141,23 @@ void nvf_tcp_open(struct nvf_conn *conn)
 	add_wait_queue(sk_sleep(tq->sock->sk), &tq->wait);
 }
 
+static void disconnect(struct nvf_tcp_queue *tq)
+{
+	if (tq->rx.malformed)
+		nvf_tcp_send_termination(tq);
+	if (NVF_TCP_TLS)
+		nvf_tcp_tls_close(tq);
+	kernel_sock_shutdown(tq->sock, SHUT_RDWR);
+}
+
 void nvf_tcp_close(struct nvf_conn *conn)
 {
 	struct nvf_tcp_queue *tq = to_tcp_queue(conn);
 
 	/* This takes the lock that socket_wake() runs under, so none is running afterwards. */
 	remove_wait_queue(sk_sleep(tq->sock->sk), &tq->wait);
-	if (tq->rx.malformed)
-		nvf_tcp_send_termination(tq);
-	if (NVF_TCP_TLS)
-		nvf_tcp_tls_close(tq);
-	kernel_sock_shutdown(tq->sock, SHUT_RDWR);
+	if (!conn->handed_over)
+		disconnect(tq);
 
 	if (tq->rx.capsule)
 		nvf_req_release(&tq->rx.capsule->req);
@@ -160,5 +174,6 @@ void nvf_tcp_destroy(struct nvf_conn *conn)
 	if (NVF_TCP_TLS)
 		nvf_tcp_tls_free(tq);
 	compat_tcp_zerocopy_free(tq->sock->sk, tq->tx.zerocopy);
-	release_socket(tq->sock);
+	/* The socket's unsent pages are freed only with it. */
+	__fput_sync(tq->sock->file);
 }

@@ -168,3 +168,15 @@ void nvf_tcp_unlisten(void *data)
 		leave_ipv4(sibling, false);
 	kfree(listener);
 }
+
+/* The listener's service, if it could have accepted this socket; or NULL. */
+const struct nvf_tcp_service *nvf_tcp_service_for(void *data, const struct sock *sk)
+{
+	struct listener *listener = data;
+	const struct sock *ours = listener->sock->sk;
+
+	if (!sk_is_tcp(sk) || !net_eq(sock_net(sk), sock_net(ours)) ||
+	    inet_sk(sk)->inet_num != inet_sk(ours)->inet_num)
+		return NULL;
+	return &listener->service;
+}

@@ -31,6 +31,9 @@ static const struct nvf_transport nvf_tcp_transport = {
 	.send_mode	= nvf_tcp_send_mode,
 	.close		= nvf_tcp_close,
 	.destroy	= nvf_tcp_destroy,
+	.between_pdus	= nvf_tcp_between_pdus,
+	.save		= nvf_tcp_save,
+	.restore	= nvf_tcp_restore,
 };
 
 static int __init nvf_tcp_init(void)

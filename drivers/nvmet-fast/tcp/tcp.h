@@ -117,12 +117,20 @@ static inline struct nvf_tcp_cmd *to_tcp_cmd(struct nvf_req *req)
 /* listener.c */
 void *nvf_tcp_listen(struct nvf_port *port, const struct nvf_address *address, const char **why);
 void nvf_tcp_unlisten(void *listener);
+const struct nvf_tcp_service *nvf_tcp_service_for(void *listener, const struct sock *sk);
 
 /* connection.c */
+struct nvf_tcp_queue *nvf_tcp_queue_alloc(struct socket *sock,
+					  const struct nvf_tcp_service *service);
 void nvf_tcp_start(struct socket *sock, const struct nvf_tcp_service *service);
 void nvf_tcp_open(struct nvf_conn *conn);
 void nvf_tcp_close(struct nvf_conn *conn);
 void nvf_tcp_destroy(struct nvf_conn *conn);
+
+/* handover.c */
+bool nvf_tcp_between_pdus(struct nvf_conn *conn);
+struct file *nvf_tcp_save(struct nvf_conn *conn, void *state);
+struct nvf_conn *nvf_tcp_restore(void *listener, struct file *file, const void *state);
 
 /* receive.c */
 void nvf_tcp_receive(struct nvf_conn *conn);
@@ -151,5 +159,6 @@ bool nvf_tcp_tls_advance(struct nvf_tcp_queue *tq);
 void nvf_tcp_tls_read_failed(struct nvf_tcp_queue *tq, int error);
 void nvf_tcp_tls_close(struct nvf_tcp_queue *tq);
 void nvf_tcp_tls_free(struct nvf_tcp_queue *tq);
+int nvf_tcp_tls_restore(struct nvf_tcp_queue *tq, s32 serial, bool may_be_gone);
 
 #endif

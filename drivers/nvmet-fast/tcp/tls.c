@@ -4,6 +4,7 @@
  * the handshake on our socket and enables kTLS on it, after which we use it like any other. During
  * the handshake the limits and the deadline for connections that are not admitted apply.
  */
+#include <keys/user-type.h>
 #include <linux/key.h>
 #include <linux/nvme-keyring.h>
 #include <net/sock.h>
@@ -14,6 +15,8 @@
 #include "tcp.h"
 
 #define HANDSHAKE_TIMEOUT_MS	20000
+/* The identity of a generated key, which no host has. */
+#define STAND_IN_IDENTITY	"NVMe1G01 "
 
 /* In tlshd's context. */
 static void handshake_done(void *data, int status, key_serial_t peer)
@@ -127,6 +130,24 @@ void nvf_tcp_tls_close(struct nvf_tcp_queue *tq)
 {
 	if (tq->tls.stage == NVF_TCP_TLS_DONE && tq->conn.psk)
 		tls_handshake_close(tq->sock);
+}
+
+/*
+ * Give a restored connection its key. A generated key goes with the modules that made it, and an
+ * expired one cannot be looked up. The session has its own secrets, so an empty key stands in.
+ */
+int nvf_tcp_tls_restore(struct nvf_tcp_queue *tq, s32 serial, bool may_be_gone)
+{
+	struct key *psk = nvme_tls_key_lookup(serial);
+
+	if (IS_ERR(psk) && may_be_gone)
+		psk = key_alloc(&key_type_user, STAND_IN_IDENTITY, GLOBAL_ROOT_UID, GLOBAL_ROOT_GID,
+				current_cred(), 0, KEY_ALLOC_NOT_IN_QUOTA, NULL);
+	if (IS_ERR(psk))
+		return PTR_ERR(psk);
+	tq->conn.psk = psk;
+	complete(&tq->tls.done);
+	return 0;
 }
 
 /* On a worker. Afterwards handshake_done() has run, or never will. */

@@ -67,7 +67,7 @@ def test_a_frozen_file_system_holds_only_writes(guest, target, raw_host, rng, bu
     with frozen_file(guest) as (path, freeze):
         target.export(path, device_block_size=512, buffered_io=buffered)
         host = raw_host()
-        first, second = queue_on(guest, host, 1), host.io_queue()
+        first, second = queue_on(guest, host, 1), queue_on(guest, host, 1)
         freeze()
         writes = first.submit(*(nvme.write(block(n), each) for n, each in enumerate(data)))
         guest.wait_for(f"(($({FROZEN_WORKERS}) == {MAX_WORKERS}))")
@@ -125,7 +125,8 @@ def test_a_slow_disk_under_dm_holds_up_no_other(guest, target, raw_host, poll_qu
     target.export(backends.mapped(guest, "halves", *table))
     assert mode(guest) == ("interrupt" if poll_queues else "worker")
     host = raw_host()
-    assert overtakes(queue_on(guest, host, 1), host.io_queue(), nvme.read(SECTORS, 4 * KIB))
+    first, second = queue_on(guest, host, 1), queue_on(guest, host, 1)
+    assert overtakes(first, second, nvme.read(SECTORS, 4 * KIB))
 
 
 def mode(guest):

@@ -15,7 +15,7 @@ from selftests.bench.targets import OURS
 from selftests.lib import backends, blkfast
 from selftests.lib import rawcommands as nvme
 from selftests.lib.rawhost import Queue
-from selftests.lib.target import KIB, MIB, Traffic, connect
+from selftests.lib.target import KIB, MIB, Traffic, connect, namespace, subsystem
 
 NODES = (
     *("-object", "memory-backend-ram,id=near,size=768M"),
@@ -132,8 +132,9 @@ def test_light_queues_gather_on_each_node_unless_told_not_to(guest, target, raw_
 
 @pytest.mark.parametrize("buffered", [0, 1], ids=["on-pollers", "on-workers"])
 def test_busy_queues_leave_a_poller_that_they_share(guest, target, buffered):
-    target.export(backends.ram(guest), buffered_io=buffered)
+    disk = namespace(backends.ram(guest), nqn=OURS.nqn, buffered_io=buffered)
+    target.configure(subsystem(OURS.nqn), disk, OURS.listen())
     blkfast.configure(guest, cpus=5)
-    with client.running(guest, OURS, Load(2, 16, 128 * KIB, 50)):
+    with client.running(guest, OURS, Load(2, 16, 128 * KIB, 0)):
         blkfast.configure(guest, cpus="5-7")
         assert any(len(set(pollers_of_io_queues(guest))) == 2 for _ in range(30))

@@ -1,13 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Modules of different builds do not load together, and the manual's steps change all over."""
+"""Modules of different builds do not load together."""
 
 import re
 
 import pytest
 
 from selftests.lab import host, kernels, root
-from selftests.lib import target
-from selftests.lib.overlay import MODULES, steps_to_reload
+from selftests.lib.overlay import MODULES
 from selftests.lib.vhost import programs
 
 NAMES = [module.rpartition("/")[2] for module in MODULES]
@@ -55,18 +54,3 @@ def test_a_module_without_an_id_is_refused(guest):
     guest.run("modprobe nvmet-fast")
     assert guest.attempt("insmod /var/tmp/other.ko").status
     assert "nvmet_fast_tcp is of build unknown" in guest.run("dmesg")
-
-
-@pytest.mark.kernels("stable")
-def test_the_manuals_steps_replace_every_module(guest):
-    steps = steps_to_reload().splitlines()
-    message = (host.CHECKOUT / "packaging/loaded-modules.sh").read_text()
-    assert " ".join(" ".join(steps).split()) in " ".join(message.split())
-
-    guest.run("modprobe nvmet-fast-tcp")
-    guest.run(f"nvmetctl export null:16M --nqn {target.NQN} --host {target.HOST_NQN}", 300)
-    controller = target.connect(guest, ctrl_loss_tmo=600)
-    disk = controller.disk()
-    guest.run("\n".join(steps[:-1]), 300)
-    assert guest.run(LOADED) == ""
-    guest.run(f"{steps[-1]}\ndd if={disk} of=/dev/null bs=4K count=1 iflag=direct", 300)

@@ -8,7 +8,7 @@ import pytest
 from selftests.lab import host
 from selftests.lab.vm import Guest, Machine
 from selftests.lib import target
-from selftests.lib.overlay import CCACHE, CHANGE_OVER, VERSION, WITH_CCACHE, steps_to_reload
+from selftests.lib.overlay import CCACHE, CHANGE_OVER, VERSION, WITH_CCACHE
 
 RELEASE = "d30eb10"
 COMPILE_SECONDS = 1800
@@ -75,7 +75,8 @@ def test_a_mounted_host_and_the_saved_file_outlast_it(system, another_system, me
         assert f"{target.HOST_NQN}  live" in guest.run("hash -r; nvmetctl show")
         assert 'state="enabled"' in guest.run("nvmetctl metrics")
 
-        guest.run(steps_to_reload(), 300)
+        assert "no copy of the loaded modules" in guest.attempt(CHANGE_OVER, 300).output
+        assert "have to reconnect" in guest.run(f"{CHANGE_OVER} --force 2>&1", 300)
         assert guest.run("cat /sys/module/blkfast/version").strip() == VERSION
         guest.run("touch /var/tmp/enough")
         written = int(writer.finish())

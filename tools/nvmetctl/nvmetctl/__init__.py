@@ -7,6 +7,7 @@ The packages are layers. Each imports only from those below it, which `make lint
     bench/       the benchmark
     doctor/      checks of this machine
     monitor/     what `show`, `top`, `metrics` and `report` print
+    reload/      replacing the loaded modules
     takeover/    standing in for the stock targets
     apply/       changing the target: guards, the lock, the journal and the saved file
     formats/     nvmetcli's, SPDK's and targetcli's files, and what QEMU and libvirt are given

@@ -136,12 +136,15 @@ class Load:
         rings = self.vmm.request_rings
         return data | {address // PAGE for ring in rings for address in (ring.used, ring.headers)}
 
-    def verify(self):
+    def compare(self):
         self.finish()
         self.read()
         self.finish()
         expected = b"".join(self._content(number) for number in range(len(self.slots)))
         assert self.vmm.memory[4 * MIB : 4 * MIB + len(expected)] == expected
+
+    def verify(self):
+        self.compare()
         assert volume().writes == self.earlier_writes + self.written.total()
 
 
@@ -411,6 +414,22 @@ def charging(kind, group):
         members.write_text("0")
         one_round(kind)
     assert f" wbytes={2 * SLOTS * 4096} " in Path(group, "io.stat").read_text()
+
+
+def until_stopped(kind):
+    """Verify data for as long as /var/tmp/stop is absent. Each round adds a byte to a file."""
+    vmm = qemu(kind)
+    load = Load(vmm)
+    with server("--type", kind):
+        vmm.connect()
+        vmm.start()
+        while not Path("/var/tmp/stop").exists():
+            load.submit()
+            load.compare()
+            with open(f"/var/tmp/rounds-{kind}", "a") as rounds:
+                rounds.write(".")
+            time.sleep(0.05)
+        assert not vmm.ended(0)
 
 
 def observed():

@@ -9,12 +9,16 @@ from ..config.model import Config
 from ..kernel import configfs
 from ..lib import output
 from ..lib.errors import Incomplete, Invalid, itemize
-from . import draining, journal, readiness, state
+from . import draining, journal, readiness, rebuilding, state
 from .converge import Outcome, Prepared, Target
 
 
 def finish_interrupted() -> None:
     """A change that is written down while nobody has the lock was interrupted."""
+    if rebuilding.is_unfinished():
+        # Half a target would look like a failure, to a cluster manager for one.
+        with state.lock():
+            rebuilding.recover()
     if journal.is_unfinished() and configfs.is_loaded():
         with state.lock_if_free() as free:
             if free:
@@ -22,7 +26,7 @@ def finish_interrupted() -> None:
 
 
 def read() -> Target:
-    """The target, for looking at. It waits for no lock, so it answers while a change hangs."""
+    """The target, for looking at. It waits only for a reload, and not for a hung change."""
     finish_interrupted()
     return Target(configfs.open_tree())
 
@@ -30,6 +34,7 @@ def read() -> Target:
 @contextlib.contextmanager
 def locked(load: bool = True, needs_space: bool = True) -> Iterator[Target]:
     with state.lock(needs_space):
+        rebuilding.recover()
         target = Target(configfs.open_tree(load), needs_space)
         yield Target(target.tree, needs_space) if journal.recover(target) else target
 

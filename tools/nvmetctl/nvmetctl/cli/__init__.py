@@ -24,6 +24,7 @@ COMMANDS = {
     "retry": ("applying", "retry"),
     "save": ("files", "save"),
     "clear": ("applying", "clear"),
+    "reload": ("reload", "reload"),
     "import-spdk": ("files", "import_spdk"),
     "import-lio": ("files", "import_lio"),
     "subsystem": ("subsystem", "subsystem"),
@@ -49,6 +50,7 @@ COMMANDS = {
     "report": ("monitor", "report"),
     "is-exported": ("udev", "is_exported"),
     "release-disks": ("udev", "release_disks"),
+    "keep-modules": ("reload", "keep_modules"),
     "takeover": ("takeover", "takeover"),
     "bench": ("bench", "bench"),
 }

@@ -7,10 +7,7 @@ from pathlib import Path
 from ..lib import system
 from ..lib.errors import Error
 
-RELOAD = (
-    "nvmetctl save; nvmetctl clear --yes; "
-    "modprobe -r nvmet-fast-tcp nvmet-fast-rdma nvmet-fast vhost-fast blkfast; nvmetctl apply"
-)
+RELOAD = "nvmetctl reload"
 
 
 def directory(module: str) -> Path:

@@ -9,6 +9,7 @@ from pathlib import Path
 CONFIG_FILE = "/etc/nvmet-fast/config.json"
 LEARNED_FILE = "/etc/nvmet-fast/disks.json"
 RUN_DIRECTORY = "/run/nvmet-fast"
+RELOAD_FILE = f"{RUN_DIRECTORY}/reload.json"  # exists while a reload has the target down
 
 
 def is_real() -> bool:

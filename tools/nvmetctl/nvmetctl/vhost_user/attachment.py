@@ -56,11 +56,20 @@ class Attachment:
             self._device().attach(self.config_call)
             self._attached = True
 
-    def detach(self) -> None:
-        """Returns when every request that was taken has been completed."""
-        device, self._current, self._attached = self._current, None, False
+    def suspend(self) -> None:
+        """Close the device, but keep the claim on the endpoint until resume()."""
+        device, self._current = self._current, None
         if device:
             device.close()
+
+    def resume(self) -> None:
+        if self._attached:
+            self._device().attach(self.config_call)
+
+    def detach(self) -> None:
+        """Returns when every request that was taken has been completed."""
+        self._attached = False
+        self.suspend()
 
     def features(self) -> int:
         return self._device().features()

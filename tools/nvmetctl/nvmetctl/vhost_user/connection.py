@@ -8,9 +8,10 @@ A connection that has the endpoint never waits for one that has not.
 import contextlib
 import os
 import select
+import socket
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
 from ..lib import output
@@ -23,6 +24,9 @@ from .memory import Memory
 from .message import ProtocolError
 from .peer import Peer
 from .session import Session
+
+# Another connection may be waiting for this one's lock while it has its own.
+PAUSE_LOCK_SECONDS = 5.0
 
 
 class Ownership:
@@ -62,6 +66,27 @@ class Connection:
         self._note(f"{self.peer} has migrated, and hands the disk over")
         return True
 
+    def _resume(self, session: Session) -> None:
+        try:
+            session.resume()
+        except (ProtocolError, Error, OSError) as error:
+            with contextlib.suppress(OSError):
+                session.pause()  # the socket must not end while a ring runs
+                self.peer.socket.shutdown(socket.SHUT_RDWR)
+            raise Error(f"{self._endpoint}: dropped {self.peer}: {error}") from None
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Close the device for a while. The control socket's thread calls this."""
+        if not self._lock.acquire(timeout=PAUSE_LOCK_SECONDS):
+            raise Error(f"{self._endpoint}: a message of {self.peer} is taking long")
+        with contextlib.ExitStack() as afterwards:
+            afterwards.callback(self._lock.release)
+            if self._session:
+                afterwards.callback(self._resume, self._session)
+                self._session.pause()
+            yield
+
     def _converse(self, session: Session, config_call: int) -> NoReturn:
         channel, events = Channel(self.peer.socket, self._stop), select.poll()
         for source in (self.peer.socket, config_call, self._stop):
@@ -100,7 +125,8 @@ class Connection:
                 lambda rings: self._ownership.claim(self, rings),
             )
             cleanup.callback(self._end_session, device)
-            self._session = session = Session(self._endpoint, device, memory)
+            with self._lock:
+                self._session = session = Session(self._endpoint, device, memory)
             cleanup.callback(session.close)
             self._converse(session, device.config_call)
 

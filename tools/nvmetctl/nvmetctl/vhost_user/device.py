@@ -11,8 +11,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..lib import system
+from ..lib import ioctl, system
 from ..lib.errors import Error, Unavailable
+from ..lib.ioctl import NONE, READ, WRITE
 from . import Endpoint
 from .memory import Log, Span
 from .message import RING_F_LOG
@@ -31,14 +32,9 @@ RING_FILE = struct.Struct("=Ii")
 RING_ADDRESS = struct.Struct("=IIQQQQ")
 LOG = struct.Struct("=QQ")
 
-if os.uname().machine.startswith(("ppc", "mips", "sparc", "alpha")):
-    NONE, WRITE, READ = 1 << 29, 4 << 29, 2 << 29
-else:
-    NONE, WRITE, READ = 0, 1 << 30, 2 << 30
-
 
 def _ioctl(direction: int, number: int, size: int = 0) -> int:
-    return direction | size << 16 | 0xAF << 8 | number
+    return ioctl.number(direction, 0xAF, number, size)
 
 
 GET_FEATURES = _ioctl(READ, 0x00, U64.size)

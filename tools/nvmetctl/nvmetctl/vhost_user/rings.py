@@ -82,6 +82,11 @@ class Rings:
         for index in changed:
             self._stop(index)
 
+    def forget_running(self) -> None:
+        """The device has been closed, which has stopped them all."""
+        for ring in self._rings.values():
+            ring.running = None
+
     def ready(self) -> list[int]:
         """The rings to start, in their order."""
         ready = [n for n, ring in self._rings.items() if ring.wanted and not ring.running]

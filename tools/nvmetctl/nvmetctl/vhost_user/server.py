@@ -1,16 +1,18 @@
 # SPDX-License-Identifier: GPL-2.0
 """Accepts VMMs for one endpoint, for as long as the process lives."""
 
+import contextlib
 import os
 import resource
 import signal
 import socket
 import threading
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NoReturn
 
 from ..lib import output
-from . import Endpoint, listener
+from . import Endpoint, control, listener
 from .connection import Connection, Ownership
 from .peer import Peer
 
@@ -25,6 +27,8 @@ class Server:
         self._endpoint, self._ownership = endpoint, Ownership()
         self._places = threading.Semaphore(MAX_CONNECTIONS)
         self._threads: list[threading.Thread] = []
+        self._connections: set[Connection] = set()
+        self._admission = threading.Lock()  # covers the set, and is held during a pause
         self._stop = os.eventfd(0)
 
     def close(self) -> None:
@@ -34,12 +38,26 @@ class Server:
             thread.join()
         os.close(self._stop)
 
+    def _start(self, work: Callable[[], None]) -> None:
+        def run_without_signals() -> None:
+            # A signal must wake the main thread, and must not interrupt an ioctl here.
+            signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM))
+            work()
+
+        # From Python 3.14 on, the kernel's log gives this name for the device's owner.
+        thread = threading.Thread(target=run_without_signals, name="nvmetctl")
+        self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
+        thread.start()
+
     def _serve(self, peer: Peer) -> None:
-        # A signal must wake the main thread, and must not interrupt an ioctl here.
-        signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM))
+        connection = Connection(self._endpoint, peer, self._ownership, self._stop)
+        with self._admission:
+            self._connections.add(connection)
         try:
-            Connection(self._endpoint, peer, self._ownership, self._stop).run()
+            connection.run()
         finally:
+            with self._admission:
+                self._connections.remove(connection)
             self._places.release()
 
     def accept(self, listening: socket.socket) -> None:
@@ -49,10 +67,19 @@ class Server:
             output.note(f"{self._endpoint}: refused {peer}: {MAX_CONNECTIONS} VMMs are connected")
             peer.socket.close()
             return
-        # From Python 3.14 on, the kernel's log gives this name for the device's owner.
-        thread = threading.Thread(target=self._serve, args=[peer], name="nvmetctl")
-        self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
-        thread.start()
+        self._start(lambda: self._serve(peer))
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Meanwhile no device is open, and VMMs wait for their answers."""
+        with self._admission, contextlib.ExitStack() as pauses:
+            for connection in self._connections:
+                pauses.enter_context(connection.paused())
+            yield
+
+    def obey(self, listening: socket.socket) -> None:
+        """Start serving the control socket."""
+        self._start(lambda: control.serve(listening, self.paused, self._stop))
 
 
 def _tell_systemd() -> None:
@@ -65,11 +92,16 @@ def run(endpoint: Endpoint, path: Path, owner: listener.Owner) -> NoReturn:
     # Each connection keeps up to three eventfds for each ring.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    with listener.claim(endpoint, path), listener.listen(path, owner) as listening:
+    with (
+        listener.claim(endpoint, path),
+        listener.listen(path, owner) as listening,
+        control.listen(endpoint) as controlling,
+    ):
         output.note(f"{endpoint}: listening on {path}")
         _tell_systemd()
         server = Server(endpoint)
         try:
+            server.obey(controlling)
             while True:
                 server.accept(listening)
         finally:

@@ -104,6 +104,15 @@ class Session:
         self._device.detach()
         return True
 
+    def pause(self) -> None:
+        """Let go of the module, without the VMM's knowledge. All that was taken is completed."""
+        self._device.suspend()
+        self._rings.forget_running()
+
+    def resume(self) -> None:
+        self._device.resume()
+        self._start_rings()
+
     def _get_features(self) -> bytes:
         features = self._device.features() | SERVER_FEATURES
         self._offered |= features

@@ -1,0 +1,92 @@
+# SPDX-License-Identifier: GPL-2.0
+"""For tests of `nvmetctl reload`."""
+
+import json
+import re
+from typing import Any
+
+from selftests.lab import image
+from selftests.lab.vm import Guest
+from selftests.lib.target import make
+from selftests.lib.vhost import endpoints
+
+OTHER_BUILD = "0123456789ab"
+LOADED_BUILD = "cat /sys/module/blkfast/parameters/build"
+FILES = "{blkfast,nvmet-fast,nvmet-fast-tcp,nvmet-fast-rdma,vhost-fast}.ko"
+PYTHON = f"PYTHONPATH=/{image.SITE_PACKAGES}:/src/tools/nvmetctl python3"
+# What the stock initiator says when a connection, a command or a keep-alive fails.
+HOST_TROUBLE = re.compile(
+    r"nvme\d.*(reset|recovery|[Rr]econnect|timeout|failed|Removing|digest)|I/O error"
+)
+
+
+def reload(guest: Guest, options: str = "") -> dict[str, Any]:
+    outcome: dict[str, Any] = json.loads(
+        guest.run(f"nvmetctl reload --json {options} 2>/tmp/notes || cat /tmp/notes", 300)
+    )
+    return outcome
+
+
+def assert_hosts_noticed_nothing(guest: Guest) -> None:
+    log = guest.run("dmesg")
+    assert not HOST_TROUBLE.search(log), log
+
+
+class Installation:
+    """Two builds in /var/tmp, of which one at a time is mounted where modprobe looks."""
+
+    def __init__(self, guest: Guest) -> None:
+        self._guest, self._folder = guest, f"/usr/lib/modules/{guest.kernel.release}/updates"
+        self.first = guest.run("modinfo -F build blkfast").strip()
+        guest.run(f"""
+            mkdir /var/tmp/{self.first} /var/tmp/{OTHER_BUILD}
+            cp {self._folder}/{FILES} /var/tmp/{self.first}
+            cp {self._folder}/{FILES} /var/tmp/{OTHER_BUILD}
+            mount --bind /var/tmp/{self.first} {self._folder}
+        """)
+        self.rename_other()
+
+    def rename_other(self) -> None:
+        self._guest.run(f"LC_ALL=C sed -i s/{self.first}/{OTHER_BUILD}/g /var/tmp/{OTHER_BUILD}/*")
+
+    def install(self, build: str) -> None:
+        """As udev would, this first keeps the modules that are loaded."""
+        self._guest.run(
+            f"""
+            [ -d /run/nvmet-fast/modules/$({LOADED_BUILD}) ] || nvmetctl keep-modules
+            umount {self._folder}
+            mount --bind /var/tmp/{build} {self._folder}
+            """,
+            300,
+        )
+
+    def close(self) -> None:
+        self._guest.run(f"umount {self._folder}")
+
+
+class Vm:
+    """A model of QEMU that verifies data through a `vhost serve` of its own."""
+
+    def __init__(self, guest: Guest, kind: str, device: str) -> None:
+        self._guest, self._rounds = guest, f"/var/tmp/rounds-{kind}"
+        folder = f"{endpoints.ROOT}/{kind}/vm"
+        disk = f"{folder}/luns/0" if kind == "scsi" else folder
+        guest.run(f"""
+            modprobe vhost-fast
+            {f"mkdir {folder}" * (kind == "scsi")}
+            {make(disk, device_path=device, enable=1)}
+            : >{self._rounds}
+        """)
+        self._job = guest.start(f"{PYTHON} -m tests.vhost_user_in_guest until_stopped {kind}")
+        self.progress()
+
+    def progress(self) -> None:
+        goal = len(self._guest.run(f"cat {self._rounds}")) + 2
+        ended = f"! kill -0 {self._job.pid} 2>/dev/null"
+        self._guest.wait_for(f"{ended} || (($(stat -c %s {self._rounds}) >= {goal}))", 300)
+        assert self._job.running(), self._job.wait().output
+
+    def finish(self) -> None:
+        self.progress()
+        self._guest.run(": >/var/tmp/stop")
+        self._job.finish()
