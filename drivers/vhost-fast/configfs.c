@@ -132,6 +132,7 @@ CONFIGFS_ATTR_RO(disk_, attached);
 	&blkfast_attr_enable,			\
 	&blkfast_attr_offline,			\
 	&blkfast_attr_expected_backend,		\
+	&blkfast_attr_flush_error,		\
 	&blkfast_attr_revalidate_size,		\
 	&blkfast_attr_state,			\
 	&blkfast_attr_backend,			\

@@ -66,10 +66,10 @@ struct blkfast_export {
 extern struct configfs_attribute blkfast_attr_backend, blkfast_attr_buffered_io,
 	blkfast_attr_device_block_size, blkfast_attr_device_path, blkfast_attr_device_qos,
 	blkfast_attr_device_shared, blkfast_attr_enable, blkfast_attr_expected_backend,
-	blkfast_attr_geometry, blkfast_attr_offline, blkfast_attr_revalidate_size,
-	blkfast_attr_standby, blkfast_attr_state, blkfast_attr_clear_reservations,
-	blkfast_attr_reservations_file, blkfast_attr_resv_dir, blkfast_attr_resv_enable,
-	blkfast_attr_resv_id;
+	blkfast_attr_flush_error, blkfast_attr_geometry, blkfast_attr_offline,
+	blkfast_attr_revalidate_size, blkfast_attr_standby, blkfast_attr_state,
+	blkfast_attr_clear_reservations, blkfast_attr_reservations_file, blkfast_attr_resv_dir,
+	blkfast_attr_resv_enable, blkfast_attr_resv_id;
 
 /**
  * blkfast_export_init() - initialise a disabled export

@@ -206,7 +206,8 @@ struct nvf_conn {
  * @save: describe such a connection, which has nothing to send, in %NVF_STREAM_STATE_SIZE zeroed
  *	bytes. Return a reference to the file that keeps it open.
  * @restore: make a connection, which is not started, of what @save gave. It may sleep, takes its
- *	own reference to the file, and returns an ERR_PTR() on failure.
+ *	own reference to the file, and sets the hint that nvf_conn_start() takes. It returns an
+ *	ERR_PTR() on failure.
  */
 struct nvf_transport {
 	struct module *owner;
@@ -235,7 +236,8 @@ struct nvf_transport {
 	void (*destroy)(struct nvf_conn *conn);
 	bool (*between_pdus)(struct nvf_conn *conn);
 	struct file *(*save)(struct nvf_conn *conn, void *state);
-	struct nvf_conn *(*restore)(void *listener, struct file *file, const void *state);
+	struct nvf_conn *(*restore)(void *listener, struct file *file, const void *state,
+				    int *cpu_hint);
 };
 
 /**

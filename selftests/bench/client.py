@@ -44,6 +44,10 @@ class Client:
     def completed(self) -> int:
         return self._ask(b"c")
 
+    def fill_queues(self) -> int:
+        """Step from a rate to full queues; return the number of commands completed."""
+        return self._ask(b"f")
+
     def median_latency_ns(self) -> int:
         """The median since a latency was last asked for."""
         return self._ask(b"m")

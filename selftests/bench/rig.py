@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The guest that is measured: one vCPU with a core to itself, and one disk for both targets."""
+"""The guest that is measured: an emulator with a core to itself, and one disk for both targets."""
 
 import contextlib
 import enum
@@ -51,8 +51,8 @@ def running_on(core: int) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _pinned(guest: Guest, vcpu_core: int, other_core: int) -> Iterator[None]:
-    """Put the vCPU on one core, and QEMU's other threads, us and our children on the other."""
-    (vcpu,) = guest.qemu.qmp("query-cpus-fast")
+    """Put the vCPUs' one thread on one core, and QEMU's other threads, us and our children on the other."""
+    vcpu = guest.qemu.qmp("query-cpus-fast")[0]
     for thread in map(int, os.listdir(f"/proc/{guest.qemu.process.pid}/task")):
         with contextlib.suppress(ProcessLookupError):  # I/O threads come and go
             os.sched_setaffinity(thread, {vcpu_core if thread == vcpu["thread-id"] else other_core})
@@ -81,13 +81,14 @@ def boot(
     mode: Mode,
     files: dict[str, Path] | None = None,
     cpu: str = CPU,
+    cpus: int = 1,
 ) -> Iterator[Guest]:
     """A guest in which the targets serve the disk."""
     target_core, load_core = cores()
     client.program()
     machine = Machine(
         kernel,
-        cpus=1,
+        cpus=cpus,
         product=OURS in targets,
         exclusive=True,
         accelerator=(*EMULATION, "-cpu", cpu, *(() if mode is Mode.REAL_TIME else ICOUNT)),

@@ -20,7 +20,7 @@ def damaged(state: bytes, dice: random.Random) -> bytes:
     if dice.random() < 0.2:
         return state[: dice.randrange(len(state))]
     # The counts and limits are in the first 640 bytes, and the queues follow the controller.
-    place = dice.choice([dice.randrange(640), dice.randrange(2672, min(len(state), 2900))])
+    place = dice.choice([dice.randrange(640), dice.randrange(2680, min(len(state), 2900))])
     return state[:place] + bytes([dice.choice((0, 1, 0x7F, 0xFF))]) + state[place + 1 :]
 
 

@@ -298,6 +298,31 @@ static ssize_t expected_backend_store(struct config_item *item, const char *page
 }
 EXPORT_ATTR_WO(expected_backend);
 
+static ssize_t flush_error_show(struct config_item *item, char *page)
+{
+	struct blkfast_export *export = to_blkfast_export(item);
+
+	guard(mutex)(&blkfast_volumes_lock);
+	return sprintf(page, "%d\n", export->volume && READ_ONCE(export->volume->flush_error));
+}
+
+static ssize_t flush_error_store(struct config_item *item, const char *page, size_t len)
+{
+	struct blkfast_export *export = to_blkfast_export(item);
+	bool check = sysfs_streq(page, "check");
+
+	guard(mutex)(&export->lock);
+	if (!export->volume || !(check || sysfs_streq(page, "1")))
+		return blkfast_refuse(item, -EINVAL,
+				      "flush_error takes 1 or check, while enabled or offline");
+	if (!check)
+		WRITE_ONCE(export->volume->flush_error, -EIO);
+	else if (blkfast_volume_may_be_stale(export->volume))
+		blkfast_volume_flush(export->volume);
+	return len;
+}
+EXPORT_ATTR(flush_error);
+
 static ssize_t revalidate_size_store(struct config_item *item, const char *page, size_t len)
 {
 	struct blkfast_export *export = to_blkfast_export(item);

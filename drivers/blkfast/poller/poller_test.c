@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* A poller knows whether it shares its CPU, even without new requests, and has its own zeroes. */
+/* A poller knows whether it shares its CPU, even without new requests, and has its own buffers. */
 #include <blkfast/buffer.h>
 #include <kunit/test.h>
 #include <linux/completion.h>
@@ -17,6 +17,7 @@ struct observer {
 	unsigned long deadline;
 	bool seen;
 	struct blkfast_buf *zeroes;
+	struct blkfast_buf *reserve;
 };
 
 static void observe(struct blkfast_msg *msg)
@@ -94,6 +95,45 @@ static void zeroes_are_the_pollers_own_and_in_large_pieces(struct kunit *test)
 			BLKFAST_BUF_MAX);
 }
 
+static void borrow_reserve(struct blkfast_msg *msg)
+{
+	struct observer *o = container_of(msg, struct observer, msg);
+
+	o->reserve = blkfast_reserve_get(&o->source, SZ_4K);
+	complete(&o->done);
+}
+
+static void return_reserve(struct blkfast_msg *msg)
+{
+	struct observer *o = container_of(msg, struct observer, msg);
+
+	blkfast_reserve_put(&o->source);
+	complete(&o->done);
+}
+
+static void call_on_cpu(struct kunit *test, int cpu, void (*fn)(struct blkfast_msg *msg))
+{
+	struct observer *o = test->priv;
+
+	KUNIT_ASSERT_EQ(test, blkfast_source_pin(&o->source, cpu), 0);
+	o->msg.fn = fn;
+	blkfast_post(&o->source, &o->msg);
+	wait_for_completion(&o->done);
+}
+
+static void a_source_that_moves_has_one_reserve_at_most(struct kunit *test)
+{
+	struct observer *o = test->priv;
+
+	for (int cpu = 0; cpu < 3; cpu++) {
+		call_on_cpu(test, cpu % 2, borrow_reserve);
+		KUNIT_ASSERT_NOT_NULL(test, o->reserve);
+		call_on_cpu(test, !(cpu % 2), borrow_reserve);
+		KUNIT_EXPECT_NULL(test, o->reserve);
+		call_on_cpu(test, !(cpu % 2), return_reserve);
+	}
+}
+
 static void describe(struct blkfast_source *src, struct blkfast_source_info *info)
 {
 	info->transport = "test";
@@ -127,6 +167,7 @@ static void detach_observer(struct kunit *test)
 static struct kunit_case poller_cases[] = {
 	KUNIT_CASE(a_task_that_comes_and_goes_is_noticed),
 	KUNIT_CASE(zeroes_are_the_pollers_own_and_in_large_pieces),
+	KUNIT_CASE(a_source_that_moves_has_one_reserve_at_most),
 	{}
 };
 

@@ -147,6 +147,9 @@ struct blkfast_buf *blkfast_reserve_get(struct blkfast_source *src, size_t len)
 	struct blkfast_poller *poller = src->poller;
 
 	blkfast_assert_on_poller(src);
+	/* A source that has moved may still have another poller's. */
+	if (src->lender)
+		return NULL;
 	/* Pairs with blkfast_reserve_put(). */
 	if (smp_load_acquire(&poller->reserve_in_use) || !blkfast_buf_exclusive(poller->reserve))
 		return NULL;
@@ -163,6 +166,7 @@ void blkfast_reserve_put(struct blkfast_source *src)
 	blkfast_assert_on_poller(src);
 	/* The source may have moved. Pairs with blkfast_reserve_get() and poller_stop(). */
 	smp_store_release(&src->lender->reserve_in_use, false);
+	src->lender = NULL;
 }
 EXPORT_SYMBOL_GPL(blkfast_reserve_put);
 

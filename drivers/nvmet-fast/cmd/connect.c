@@ -383,8 +383,9 @@ const char *nvf_connect_again(struct nvf_queue *queue, const struct nvmf_connect
 	};
 
 	lockdep_assert_held(&nvf_config_lock);
-	/* The TLS key was checked at the Connect, and may have expired since without harm. */
 	if (check_fields(&c) || check_access(&c) || check_ctrl(&c))
+		return c.why;
+	if (queue->conn.psk && !nvf_psk_is_transient(queue->conn.psk) && check_psk(&c))
 		return c.why;
 	if (c.host && c.host->key.text[0] && !queue->authenticated)
 		return "the host has a key, and has not authenticated";

@@ -224,6 +224,7 @@ static struct configfs_attribute *ns_attrs[] = {
 	&blkfast_attr_offline,
 	&blkfast_attr_standby,
 	&blkfast_attr_expected_backend,
+	&blkfast_attr_flush_error,
 	&blkfast_attr_revalidate_size,
 	&blkfast_attr_state,
 	&blkfast_attr_backend,

@@ -35,6 +35,11 @@ static void mark_commands(struct nvf_queue *queue, struct nvf_ns *ns)
 			awaited = true;
 		}
 	}
+	/* A command that a pause holds fails now, and not after it has been saved. */
+	if (READ_ONCE(queue->pausing)) {
+		WRITE_ONCE(queue->paused, false);
+		blkfast_source_wake(&queue->conn.source);
+	}
 	/* Whoever waits for the abort must not have to wait for this host's QoS limit. */
 	if (awaited)
 		blkfast_source_expedite(&queue->conn.source);

@@ -54,7 +54,8 @@ const char *nvf_psk_mismatch(struct key *psk, const char *hostnqn, const char *s
 
 bool nvf_psk_is_transient(struct key *psk)
 {
-	return key_validate(psk) == -EKEYEXPIRED || psk->description[IDENTITY_KIND] == 'G';
+	return key_validate(psk) == -EKEYEXPIRED ||
+	       (strlen(psk->description) > IDENTITY_KIND && psk->description[IDENTITY_KIND] == 'G');
 }
 EXPORT_SYMBOL_GPL(nvf_psk_is_transient);
 

@@ -21,6 +21,9 @@ static bool must_start(const struct nvf_req *req)
 	/* A write whose data has just been fetched would make the saved state large. */
 	if (is_under_way(req) || req->ns_identity)
 		return true;
+	/* Memory is short, and the stream cannot be read on without this buffer. */
+	if (req->buf && req->buf == queue->buffers.spare)
+		return true;
 	if (queue->lone_first && req->previous == queue->lone_first)
 		return true;
 	/* A worker owns @auth while it has @auth_req. */

@@ -29,6 +29,7 @@ struct saved_ctrl {
 	u32 version;			/* first in every version */
 	u16 portid;
 	u16 cntlid;
+	u64 time_ms;			/* when it was saved, since the boot */
 	uuid_t hostid;
 	char hostnqn[NVMET_FAST_NQN_SIZE];
 	char subsysnqn[NVMET_FAST_NQN_SIZE];
@@ -92,7 +93,7 @@ struct saved_command {
 	u16 has_data;
 };
 
-static_assert(sizeof(struct saved_ctrl) == 2672 && sizeof(struct saved_queue) == 32 &&
+static_assert(sizeof(struct saved_ctrl) == 2680 && sizeof(struct saved_queue) == 32 &&
 	      sizeof(struct saved_command) == 72, "raise NVF_HANDOVER_VERSION");
 static_assert(NVMET_FAST_MAX_SOCKETS == NVF_MAX_QID + 1);
 static_assert(NVMET_FAST_NQN_SIZE == NVMF_NQN_SIZE + 1);

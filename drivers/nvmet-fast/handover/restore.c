@@ -4,6 +4,7 @@
  * Each queue is admitted as by its Connect, and stays paused until all of them are there.
  */
 #include <linux/slab.h>
+#include <linux/timekeeping.h>
 
 #include "../cmd/connect.h"
 #include "../core/aen.h"
@@ -173,12 +174,12 @@ static int restore_queue(struct restore *r, struct file *file)
 	const struct nvf_transport *transport = r->port->transport;
 	const struct saved_queue *saved = &r->queue;
 	struct nvf_conn *conn;
-	int ret;
+	int cpu_hint, ret;
 
 	if (!take_copy(r->in, &r->queue, sizeof(r->queue)) || !saved->qid != !r->ctrl ||
 	    saved->sq_head >= saved->depth)
 		return -EINVAL;
-	conn = transport->restore(r->port->listener, file, saved->stream);
+	conn = transport->restore(r->port->listener, file, saved->stream, &cpu_hint);
 	if (IS_ERR(conn))
 		return PTR_ERR(conn);
 	conn->limits = r->port->limits;
@@ -186,7 +187,7 @@ static int restore_queue(struct restore *r, struct file *file)
 	conn->limits.max_transfer = r->saved->max_transfer;
 	conn->limits.max_depth = r->saved->max_depth;
 	to_queue(conn)->authenticated = saved->authenticated;
-	ret = nvf_queue_start_frozen(to_queue(conn), r->port, -1);
+	ret = nvf_queue_start_frozen(to_queue(conn), r->port, cpu_hint);
 	if (ret) {
 		transport->destroy(conn);
 		nvf_conn_free(conn);
@@ -222,8 +223,8 @@ static bool is_valid(const struct saved_ctrl *saved, const struct nvf_limits *ma
 }
 
 /*
- * Returns 0, -EPROTO for another version's state, -EINVAL for a damaged one, or another errno if
- * the configuration has no place for the controller.
+ * Returns 0, -EPROTO for another version's state, -EINVAL for a damaged one, -ETIMEDOUT for an old
+ * one, or another errno if the configuration has no place for the controller.
  */
 int nvf_ctrl_restore(struct nvf_handover *in)
 {
@@ -239,6 +240,9 @@ int nvf_ctrl_restore(struct nvf_handover *in)
 	saved = take(in, sizeof(*saved));
 	if (!saved || !saved->nr_queues || saved->nr_queues != in->nr_files)
 		return -EINVAL;
+	/* The host may have failed over without our hearing of it, and written newer data. */
+	if (saved->kato_ms && ktime_to_ms(ktime_get_boottime()) - saved->time_ms > saved->kato_ms)
+		return -ETIMEDOUT;
 	r->in = in;
 	r->saved = saved;
 	r->port = find_port(saved->portid);

@@ -4,6 +4,7 @@
  * fitted does the controller end. After any failure it is as it was.
  */
 #include <linux/jhash.h>
+#include <linux/timekeeping.h>
 
 #include "../core/aen.h"
 #include "../core/mask.h"
@@ -134,6 +135,7 @@ static void save_events(struct nvf_ctrl *ctrl, struct saved_ctrl *saved, struct 
 static void save_settings(const struct nvf_ctrl *ctrl, struct saved_ctrl *saved)
 {
 	saved->version = NVF_HANDOVER_VERSION;
+	saved->time_ms = ktime_to_ms(ktime_get_boottime());
 	saved->portid = ctrl->port->endpoint.portid;
 	saved->cntlid = ctrl->cntlid;
 	saved->hostid = ctrl->hostid;

@@ -55,7 +55,8 @@ static bool suits(const struct saved_stream *saved, const struct sock *sk,
 	return saved->psk ? service->tls : !(service->tls && service->tls_required);
 }
 
-struct nvf_conn *nvf_tcp_restore(void *listener, struct file *file, const void *state)
+struct nvf_conn *nvf_tcp_restore(void *listener, struct file *file, const void *state,
+				 int *cpu_hint)
 {
 	struct socket *sock = sock_from_file(file);
 	const struct nvf_tcp_service *service;
@@ -70,6 +71,7 @@ struct nvf_conn *nvf_tcp_restore(void *listener, struct file *file, const void *
 	tq = nvf_tcp_queue_alloc(sock, service);
 	if (IS_ERR(tq))
 		return ERR_CAST(tq);
+	*cpu_hint = READ_ONCE(sock->sk->sk_incoming_cpu);
 	tq->rx.parser.initialized = true;
 	tq->rx.parser.header_digest = saved.header_digest ? NVME_TCP_DIGEST_LENGTH : 0;
 	tq->rx.parser.data_digest = saved.data_digest ? NVME_TCP_DIGEST_LENGTH : 0;

@@ -130,7 +130,8 @@ void nvf_tcp_destroy(struct nvf_conn *conn);
 /* handover.c */
 bool nvf_tcp_between_pdus(struct nvf_conn *conn);
 struct file *nvf_tcp_save(struct nvf_conn *conn, void *state);
-struct nvf_conn *nvf_tcp_restore(void *listener, struct file *file, const void *state);
+struct nvf_conn *nvf_tcp_restore(void *listener, struct file *file, const void *state,
+				 int *cpu_hint);
 
 /* receive.c */
 void nvf_tcp_receive(struct nvf_conn *conn);

@@ -5,6 +5,7 @@
  * number:
  *
  *   c  the commands completed so far
+ *   f  as c, after ending rate=N and filling the queues
  *   m  the median latency in ns since the last m or n, of the latest 65536 at most
  *   n  likewise, the 99th percentile
  *   p  as c, after ending the load; the connections stay
@@ -222,6 +223,17 @@ static bool turn(int input)
 	return pollfds[queues].revents;
 }
 
+static void fill_queues(void)
+{
+	struct io *io;
+
+	load.rate = 0;
+	while ((io = next_idle_io())) {
+		io_start(io);
+		queue_transmit(io->queue);
+	}
+}
+
 static void stop_load(void)
 {
 	load.stopping = true;
@@ -251,6 +263,9 @@ static uint64_t answer(char question)
 {
 	switch (question) {
 	case 'c':
+		return load.completed;
+	case 'f':
+		fill_queues();
 		return load.completed;
 	case 'm':
 		return take_percentile(50);

@@ -1,6 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0
 """A reload that is refused, fails or is killed loses nothing."""
 
+import contextlib
+import shlex
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from selftests.lib import backends, cluster, reloading
@@ -8,10 +13,21 @@ from selftests.lib import rawcommands as nvme
 from selftests.lib.cluster import Node, Type
 from selftests.lib.rawhost import Closed
 from selftests.lib.reloading import LOADED_BUILD, OTHER_BUILD, PYTHON, reload
-from selftests.lib.target import HOST_NQN, KIB, NQN, Traffic, connect, namespace_path
+from selftests.lib.target import (
+    HOST_NQN,
+    KIB,
+    NQN,
+    Traffic,
+    connect,
+    link,
+    namespace_path,
+    port,
+    subsystem,
+)
 from selftests.lib.vhost import endpoints
 
 pytestmark = pytest.mark.kernels("stable")
+KEEP_ALIVE_MS = 8000
 # It changes when the module is loaded again.
 LOADING = "stat -c %i /sys/module/blkfast"
 
@@ -71,8 +87,8 @@ def test_a_disk_that_could_not_be_opened_again_is_named(guest, target):
 
 
 def test_ports_of_another_network_namespace_are_not_moved(guest, target):
-    target.export("null:1G")
-    result = guest.attempt("unshare --net nvmetctl reload", 300)
+    target.configure(subsystem(), port(), f"unshare --net bash -c {shlex.quote(link())}")
+    result = guest.attempt("nvmetctl reload", 300)
     assert result.status == 1 and "another network namespace" in result.output
 
 
@@ -120,6 +136,42 @@ handover.Device.restore = lambda self, saved: restore(
     assert HOST_NQN in result.output
     traffic.finish()
     assert "Successfully reconnected" in guest.run("dmesg")
+
+
+def test_commands_are_not_restored_after_the_keep_alive_timeout(guest, target, raw_host):
+    target.export("null:1G")
+    host = raw_host()
+    patch = f"""
+import time
+save = handover.Device.save
+handover.Device.save = lambda *given: (save(*given), time.sleep({KEEP_ALIVE_MS} / 1000))[0]"""
+    stop = threading.Event()
+
+    def keep_alive():
+        with contextlib.suppress(Closed, ConnectionError):
+            host.admin.run(nvme.set_feature(nvme.Feature.KEEP_ALIVE, KEEP_ALIVE_MS))
+            while not stop.wait(0.2):
+                host.admin.run(nvme.keep_alive())
+
+    with ThreadPoolExecutor() as threads:
+        threads.submit(keep_alive)
+        result = reload_with(guest, patch)
+        stop.set()
+    assert "longer than its keep-alive timeout" in result.output
+
+
+def test_writes_that_were_lost_fail_the_next_flush(guest, target, raw_host):
+    target.export(backends.linear(guest, backends.ram(guest)), buffered_io=1, device_block_size=512)
+    queue = raw_host().io_queue()
+    queue.run(nvme.write(1024, bytes(4 * KIB)))
+    table = f"0 1024 linear /dev/ram0 0\\n1024 {backends.SIZE // 512 - 1024} error"
+    guest.run(f"""
+        printf '{table}' | dmsetup load linear
+        dmsetup resume --nolockfs --noudevsync linear
+    """)
+    assert reload(guest)["controllers"] == 1
+    assert queue.attempt(nvme.flush()).status
+    queue.run(nvme.flush())
 
 
 KILL = {

@@ -23,6 +23,7 @@ from selftests.lib.target import (
     write,
 )
 
+LEAST_BUFFER_BYTES = 1024 * KIB
 HANDOVER = f"{PYTHON} /src/selftests/programs/handover.py {NQN}"
 
 
@@ -72,8 +73,10 @@ def test_ids_events_reservations_and_settings_carry_over(guest, target, raw_host
 
 @pytest.mark.kernels("debug")
 def test_commands_that_came_before_a_started_writes_data(guest, target, raw_host, rng):
+    """The host is at its limit for buffers, so the held commands have to exceed that."""
     target.export(backends.ram(guest))
-    queue = raw_host(digests=BOTH_DIGESTS).io_queue(depth=32, alignment=64)
+    target.configure(write("limits", host_buffer_bytes=LEAST_BUFFER_BYTES))
+    queue = raw_host(digests=BOTH_DIGESTS).io_queue(depth=128, alignment=64)
     large, small, new = (rng.randbytes(size) for size in (64 * KIB, 16 * KIB, 512))
     head = queue.run(nvme.write(0, bytes(512))).head
     replies = queue.submit(nvme.write(1000, large))
@@ -86,9 +89,9 @@ def test_commands_that_came_before_a_started_writes_data(guest, target, raw_host
         head += 1
         time.sleep(0.5)
         replies += queue.submit(nvme.flush())
-    held = [nvme.write(100 + 32 * n, small) for n in range(3)]
+    held = [nvme.write(4000 + 32 * n, small) for n in range(LEAST_BUFFER_BYTES // len(small) + 4)]
     held += [*nvme.compare_and_write(0, bytes(512), new), nvme.write(2000, large)]
-    replies += queue.submit(*held, nvme.read(100, len(small)), nvme.Command(0x7F, 1))
+    replies += queue.submit(*held, nvme.read(4000, len(small)), nvme.Command(0x7F, 1))
     assert queue.quiet() and handing_over.running()
     queue.send(b"".join(queue.data_pdus(r2t)))
     handing_over.finish()
@@ -97,7 +100,7 @@ def test_commands_that_came_before_a_started_writes_data(guest, target, raw_host
     assert [reply.status for reply in replies] == [0] * (len(replies) - 1) + [Status.INVALID_OPCODE]
     assert replies[-2].data == small
     last = queue.run(nvme.read(0, 512))
-    assert (last.data, last.head) == (new, (head + len(replies) + 1) % 32)
+    assert (last.data, last.head) == (new, (head + len(replies) + 1) % 128)
     assert queue.run(nvme.read(1000, len(large))).data == large
     assert queue.run(nvme.read(2000, len(large))).data == large
 

@@ -7,7 +7,7 @@ What it was is written down first, so that the next command can finish a reload 
 import contextlib
 import json
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..config import flat, plan
@@ -31,6 +31,7 @@ class Blueprint:
     modules: builds.Modules
     build: str
     reservations_instance: str
+    flush_errors: list[str] = field(default_factory=list)  # volumes whose next flush must fail
 
     def wanted(self) -> Config:
         config = flat.build(self.config)
@@ -97,7 +98,11 @@ def set_up(before: Blueprint) -> list[str]:
         tree.write(INSTANCE, before.reservations_instance)
     live = configfs.read(tree)
     wanted.psks = live.psks
-    failures = execute.run(tree, plan.steps(live, wanted), {})
+    steps = plan.steps(live, wanted)
+    errors = [plan.Step("write", name, f"{name}/flush_error", "1") for name in before.flush_errors]
+    # No host can flush before a port serves it.
+    links = next((n for n, step in enumerate(steps) if execute.is_port_link(step)), len(steps))
+    failures = execute.run(tree, [*steps[:links], *errors, *steps[links:]], {})
 
     stored = before.state | {"instance": tree.instance()}
     system.replace_file(state.file("state.json"), json.dumps(stored).encode())

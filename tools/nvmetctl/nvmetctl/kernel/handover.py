@@ -58,7 +58,8 @@ class Device:
             if error.errno != errno.EXDEV:
                 raise
             raise Error(
-                "a port listens in another network namespace; run this command there"
+                "nothing was changed, because a port listens in another network namespace, "
+                "in which it could not be set up again"
             ) from None
 
     def close(self) -> None:

@@ -3,7 +3,6 @@
 
 import contextlib
 import errno
-import os
 import resource
 import signal
 import time
@@ -12,13 +11,10 @@ from dataclasses import dataclass, field
 
 from ..apply import rebuilding
 from ..apply.converge import Target
-from ..config import slices
-from ..config.model import Config
 from ..kernel import builds, controllers, handover, netlink
 from ..kernel.controllers import Controller
-from ..lib import detached, system, worker
+from ..lib import detached, worker
 from ..lib.errors import Error, Incomplete, itemize
-from ..local import devices
 from ..vhost_user import Endpoint, control
 from . import guards
 
@@ -36,6 +32,7 @@ WHY_NOT_SAVED = {
 }
 WHY_NOT_RESTORED = {
     errno.EPROTO: "the new modules have another hand-over format",
+    errno.ETIMEDOUT: "the pause was longer than its keep-alive timeout",
     errno.EACCES: "it is no longer admitted",
     errno.ENODEV: "its port does not listen",
 }
@@ -60,20 +57,19 @@ def _name(controller: Controller) -> str:
     return f"{controller.host} from {controller.address}, on {controller.target}"
 
 
-def _sync(path: str) -> None:
-    descriptor = os.open(system.path(path), os.O_RDONLY)
-    try:
-        os.fdatasync(descriptor)
-    finally:
-        os.close(descriptor)
+def _write_back(target: Target) -> list[str]:
+    """Return the volumes that have lost writes, of which their hosts have not been told yet.
 
-
-def _write_back(live: Config) -> None:
-    """Closing a device writes its cache out, which must not happen while Keep Alive waits."""
-    paths = {slices.base(each.path) for each in live.served().values() if each.buffered_io}
-    paths = set(filter(devices.is_node, paths))
-    if slow := paths - worker.each(_sync, paths, DISK_SECONDS).keys():
-        raise Error(itemize(REFUSED, [f"{path} is still writing out its cache" for path in slow]))
+    Closing a disk would write its cache out too, but while Keep Alive waits, and unheard.
+    """
+    tree = target.tree
+    names = {name: f"{name}/flush_error" for name, each in target.live.volumes() if each.is_shown}
+    names = {name: file for name, file in names.items() if tree.has(file)}
+    buffered = {name for name, each in target.live.served().items() if each.buffered_io} & {*names}
+    written = worker.each(lambda name: tree.write(names[name], "check"), buffered, DISK_SECONDS)
+    if slow := sorted(buffered - written.keys()):
+        raise Error(itemize(REFUSED, [f"{name}: is still writing out its cache" for name in slow]))
+    return [name for name, file in names.items() if tree.read(file) == "1"]
 
 
 class Reload:
@@ -168,13 +164,13 @@ class Reload:
                 self.outcome.vm_endpoints += 1
 
     def run(self) -> None:
-        _write_back(self._target.live)
+        _write_back(self._target)
         self._open_device()
         # No host can connect from here on.
         connected = controllers.group(netlink.snapshot().connections)
         began = time.monotonic()
         self._pause_io()
-        _write_back(self._target.live)
+        self._before.flush_errors = _write_back(self._target)
         rebuilding.record(self._before)
 
         silent_since = time.monotonic()
