@@ -180,7 +180,7 @@ struct blkfast_source {
 	struct {
 		int node;		/* where its requests arrive */
 		unsigned int cpu;	/* where it would be if every CPU had a poller */
-		unsigned long since;	/* when it came to its poller */
+		u64 settled_at;		/* from when on the balancer may gather it */
 		u64 work;		/* its traffic, when the balancer last looked */
 		u64 moves;
 	} placement;

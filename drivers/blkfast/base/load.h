@@ -10,6 +10,8 @@
 #define BLKFAST_FULL_LOAD	65536
 #define BLKFAST_LOAD(percent)	(BLKFAST_FULL_LOAD * (percent) / 100)
 #define BLKFAST_PEAK_PERIOD_NS	(2ULL * NSEC_PER_SEC)
+/* Peaks are those of the average over this time, so that one hiccup does not count as a burst. */
+#define BLKFAST_PEAK_WINDOW_NS	(32 * NSEC_PER_MSEC)
 
 /* The highest load of the present period and of the one before. */
 struct blkfast_peak {
@@ -23,6 +25,15 @@ static inline unsigned int blkfast_load(u64 demand_ns, u64 elapsed_ns)
 	if (demand_ns >= elapsed_ns)
 		return BLKFAST_FULL_LOAD;
 	return mul_u64_u64_div_u64(demand_ns, BLKFAST_FULL_LOAD, elapsed_ns);
+}
+
+/* A moving average over @window_ns, after @load has lasted for @elapsed_ns. */
+static inline unsigned int blkfast_average(unsigned int average, unsigned int load, u64 elapsed_ns,
+					   u64 window_ns)
+{
+	u64 weight = blkfast_load(elapsed_ns, window_ns);
+
+	return (load * weight + average * (BLKFAST_FULL_LOAD - weight)) / BLKFAST_FULL_LOAD;
 }
 
 /* Record a load, and return the highest of the last one to two periods. */

@@ -69,7 +69,8 @@ struct blkfast_poller {
 		u64 demand_ns;		/* at @since */
 		u64 preempted_ns;	/* spent waiting for the CPU, with work to do */
 		unsigned int average;	/* of BLKFAST_FULL_LOAD */
-		unsigned int highest;	/* of any period, since the balancer last cleared it */
+		unsigned int burst;	/* the average over BLKFAST_PEAK_WINDOW_NS */
+		unsigned int highest;	/* @burst, since the balancer last cleared it */
 	} load;
 	struct blkfast_buf *zeroes;	/* NULL until a null disk is read */
 	u64 nics_polled_at;

@@ -84,7 +84,7 @@ static void measure_pollers(struct snapshot *snap, u64 now)
 		u64 demand = blkfast_poller_demand(poller);
 		unsigned int load = blkfast_load(demand - poller->balance.demand_ns,
 						 now - measured_at);
-		unsigned int highest = max(load, xchg(&poller->load.highest, 0));
+		unsigned int highest = xchg(&poller->load.highest, 0);
 
 		poller->balance.demand_ns = demand;
 		if (!poller->active)
@@ -111,10 +111,10 @@ static u64 work_done(const struct blkfast_source *src)
 	return work;
 }
 
-static void measure_sources(struct snapshot *snap)
+static void measure_sources(struct snapshot *snap, u64 now)
 {
-	unsigned long id, settle = nsecs_to_jiffies(BLKFAST_SETTLE_NS);
 	struct blkfast_source *src;
+	unsigned long id;
 
 	xa_for_each(&blkfast_sources, id, src) {
 		u64 work = work_done(src) - src->placement.work;
@@ -130,7 +130,7 @@ static void measure_sources(struct snapshot *snap)
 			.node = src->placement.node,
 			.work = work,
 			.pinned = src->pinned_cpu == src->poller->cpu,
-			.settled = jiffies - src->placement.since >= settle,
+			.settled = now >= src->placement.settled_at,
 		};
 	}
 }
@@ -148,6 +148,8 @@ static bool run_policy(struct snapshot *snap)
 		if (to == src->poller || !blkfast_placement_move(src, to))
 			continue;
 		src->placement.cpu = to->cpu;
+		if (snap->sources[i].spread)
+			src->placement.settled_at = ktime_get_ns() + BLKFAST_SPREAD_SETTLE_NS;
 		moved = true;
 	}
 	blkfast_move_wait();
@@ -166,7 +168,7 @@ static void balance(struct work_struct *work)
 	if (!blkfast_placement_balances() || interval < MIN_INTERVAL_NS || !snapshot_alloc(&snap))
 		return;
 	measure_pollers(&snap, now);
-	measure_sources(&snap);
+	measure_sources(&snap, now);
 	measured_at = now;
 	was_urgent = now < READ_ONCE(next_urgent_run) + 2 * BLKFAST_LOAD_PERIOD_NS;
 	/* The first run of a burst has averaged it with the calm before, so it earns no pause. */

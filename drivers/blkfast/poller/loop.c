@@ -191,15 +191,15 @@ static noinline void poller_note_load(struct blkfast_poller *poller)
 {
 	u64 elapsed = poller->now - poller->load.since, demand = blkfast_poller_demand(poller);
 	unsigned int load = blkfast_load(demand - poller->load.demand_ns, elapsed);
-	u64 weight = blkfast_load(elapsed, LOAD_AVERAGE_NS);
 
 	WRITE_ONCE(poller->load.average,
-		   (load * weight + poller->load.average * (BLKFAST_FULL_LOAD - weight)) /
-		   BLKFAST_FULL_LOAD);
+		   blkfast_average(poller->load.average, load, elapsed, LOAD_AVERAGE_NS));
+	poller->load.burst = blkfast_average(poller->load.burst, load, elapsed,
+					     BLKFAST_PEAK_WINDOW_NS);
+	if (poller->load.burst > READ_ONCE(poller->load.highest))
+		WRITE_ONCE(poller->load.highest, poller->load.burst);
 	WRITE_ONCE(poller->load.since, poller->now);
 	poller->load.demand_ns = demand;
-	if (load > READ_ONCE(poller->load.highest))
-		WRITE_ONCE(poller->load.highest, load);
 	if (READ_ONCE(poller->nr_sources))
 		blkfast_balance_note_load(load);
 }

@@ -3,10 +3,12 @@
 #include <blkfast/buffer.h>
 #include <linux/export.h>
 #include <linux/sched/mm.h>
+#include <linux/timekeeping.h>
 
 #include "loop.h"
 #include "move.h"
 #include "placement.h"
+#include "policy.h"
 
 /* Load is counted in sources. A poller that is always busy counts as having this many more. */
 #define BUSY_WEIGHT	8
@@ -95,7 +97,7 @@ int blkfast_placement_add(struct blkfast_source *src, int cpu_hint)
 	src->thread = poller->task;
 	src->placement.node = cpu_to_node(hinted ? cpu_hint : poller->cpu);
 	src->placement.cpu = poller->cpu;
-	src->placement.since = jiffies;
+	src->placement.settled_at = ktime_get_ns() + BLKFAST_SETTLE_NS;
 	count_source(poller, src, 1);
 	return 0;
 }
@@ -115,7 +117,7 @@ bool blkfast_placement_move(struct blkfast_source *src, struct blkfast_poller *t
 		return false;
 	count_source(src->poller, src, -1);
 	count_source(to, src, 1);
-	src->placement.since = jiffies;
+	src->placement.settled_at = ktime_get_ns() + BLKFAST_SETTLE_NS;
 	src->placement.moves++;
 	blkfast_move_start(src, to);
 	return true;

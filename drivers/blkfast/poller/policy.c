@@ -25,8 +25,10 @@ struct pollers {
 static void apportion(const struct pollers *all, struct blkfast_policy_source *sources,
 		      unsigned int nr_sources)
 {
-	for_each_poller(poller, all)
+	for_each_poller(poller, all) {
+		poller->peak = max(poller->peak, poller->load);
 		memset_after(poller, 0, peak);
+	}
 	for (unsigned int i = 0; i < nr_sources; i++)
 		all->first[sources[i].poller].work += sources[i].work;
 	for (struct blkfast_policy_source *src = sources; src < sources + nr_sources; src++) {
@@ -101,6 +103,7 @@ static void spread(const struct pollers *all, struct blkfast_policy_poller *from
 		    to->load + src->load + MIN_GAIN > from->load)
 			continue;
 		move(all, src, to);
+		src->spread = true;
 		to->changed = true;
 	}
 }

@@ -9,7 +9,10 @@
 #define BLKFAST_LOAD_PERIOD_NS		(8 * NSEC_PER_MSEC)
 /* While any poller has work, the policy runs at least this often. */
 #define BLKFAST_BALANCE_PERIOD_NS	(250 * NSEC_PER_MSEC)
+/* After a move, a source moves again within this time only to relieve an overloaded poller. */
 #define BLKFAST_SETTLE_NS		NSEC_PER_SEC
+/* Likewise after it was spread, since a burst that is too short to leave a peak may recur. */
+#define BLKFAST_SPREAD_SETTLE_NS	(10ULL * NSEC_PER_SEC)
 
 /* Above this, requests start to wait for each other. */
 #define BLKFAST_HIGH_LOAD	BLKFAST_LOAD(70)
@@ -25,7 +28,8 @@ struct blkfast_policy_source {
 	int node;			/* where its requests arrive */
 	u64 work;			/* above 0; only its ratio to the others' counts */
 	bool pinned;
-	bool settled;			/* it has not moved for BLKFAST_SETTLE_NS */
+	bool settled;			/* it has not moved lately */
+	bool spread;			/* set by the policy: it moves for lack of room */
 
 	/* For the policy's own use. */
 	struct blkfast_policy_source *next;
@@ -36,7 +40,7 @@ struct blkfast_policy_source {
 struct blkfast_policy_poller {
 	int node;
 	unsigned int load;		/* since the last run */
-	unsigned int peak;		/* of any load period in the last seconds */
+	unsigned int peak;		/* from blkfast_peak_update() */
 
 	/* For the policy's own use. */
 	struct blkfast_policy_source *sources;

@@ -11,15 +11,15 @@
 #define MAX_QUEUES	2048
 #define TICK_NS		BLKFAST_LOAD_PERIOD_NS
 #define NOISE_PERCENT	10
-/* Long enough for every peak to be forgotten. */
-#define CALM_MS		6000
+/* Long enough for every queue to settle, and for every peak to be forgotten. */
+#define CALM_MS		12000
 
 struct queue {
 	unsigned int demand;	/* of BLKFAST_FULL_LOAD */
 	unsigned int poller;
 	int node;
 	bool pinned;
-	u64 moved_at;
+	u64 settled_at;
 };
 
 struct world {
@@ -27,6 +27,7 @@ struct world {
 	unsigned int nr_queues;
 	unsigned int demands[NR_POLLERS];
 	u64 busy[NR_POLLERS];	/* the sum of the ticks' loads since the last run */
+	unsigned int bursts[NR_POLLERS];
 	unsigned int highest[NR_POLLERS];
 	struct blkfast_peak peaks[NR_POLLERS];
 	u64 now, last_run;
@@ -62,7 +63,7 @@ static void run_policy(struct world *w)
 				.node = q->node,
 				.work = q->demand,
 				.pinned = q->pinned,
-				.settled = w->now - q->moved_at >= BLKFAST_SETTLE_NS,
+				.settled = w->now >= q->settled_at,
 			};
 	blkfast_policy(w->pollers, NR_POLLERS, w->sources, nr);
 	nr = 0;
@@ -70,7 +71,8 @@ static void run_policy(struct world *w)
 		if (!q->demand || w->sources[nr++].poller == q->poller)
 			continue;
 		q->poller = w->sources[nr - 1].poller;
-		q->moved_at = w->now;
+		q->settled_at = w->now + (w->sources[nr - 1].spread ? BLKFAST_SPREAD_SETTLE_NS :
+								      BLKFAST_SETTLE_NS);
 		w->moves++;
 	}
 	w->last_run = w->now;
@@ -89,7 +91,8 @@ static void tick(struct world *w)
 					  BLKFAST_FULL_LOAD);
 
 		w->busy[i] += load;
-		w->highest[i] = max(w->highest[i], load);
+		w->bursts[i] = blkfast_average(w->bursts[i], load, TICK_NS, BLKFAST_PEAK_WINDOW_NS);
+		w->highest[i] = max(w->highest[i], w->bursts[i]);
 		urgent |= load >= BLKFAST_HIGH_LOAD;
 		saturated |= w->demands[i] >= BLKFAST_FULL_LOAD;
 	}
@@ -207,6 +210,22 @@ static void bursts_move_nothing_after_the_first_few(struct kunit *test)
 	}
 }
 
+static void short_bursts_move_a_queue_only_now_and_then(struct kunit *test)
+{
+	struct world *w = make_world(test, 256);
+	unsigned int moves = 0;
+
+	set_total(w, 50);
+	pass_time(w, CALM_MS);
+	for (int second = 0; second < 40; second++) {
+		set_total(w, 400);
+		moves += pass_time(w, 24);
+		set_total(w, 50);
+		moves += pass_time(w, 976);
+	}
+	KUNIT_EXPECT_LE(test, moves, 10 * w->nr_queues);
+}
+
 static void a_ramp_never_saturates_and_gives_pollers_back(struct kunit *test)
 {
 	struct world *w = make_world(test, 1024);
@@ -293,13 +312,14 @@ static void pinned_and_silent_queues_never_move(struct kunit *test)
 	KUNIT_EXPECT_GT(test, w->moves, 0);
 	for (unsigned int i = 0; i < w->nr_queues; i++)
 		if (i % 7 == 0 || i % 5 == 0)
-			KUNIT_EXPECT_EQ(test, w->queues[i].moved_at, 0);
+			KUNIT_EXPECT_EQ(test, w->queues[i].settled_at, 0);
 }
 
 static struct kunit_case policy_cases[] = {
 	KUNIT_CASE_SLOW(light_queues_gather_on_their_nodes_and_stay),
 	KUNIT_CASE_SLOW(a_step_uses_every_poller_within_100_ms),
 	KUNIT_CASE_SLOW(bursts_move_nothing_after_the_first_few),
+	KUNIT_CASE_SLOW(short_bursts_move_a_queue_only_now_and_then),
 	KUNIT_CASE_SLOW(a_ramp_never_saturates_and_gives_pollers_back),
 	KUNIT_CASE_SLOW(no_two_busy_queues_share_a_poller),
 	KUNIT_CASE_SLOW(two_busy_queues_part_below_the_high_load),

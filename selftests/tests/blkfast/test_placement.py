@@ -17,6 +17,7 @@ from selftests.lib import rawcommands as nvme
 from selftests.lib.rawhost import Queue
 from selftests.lib.target import KIB, MIB, Traffic, connect, namespace, subsystem
 
+RX = "/sys/class/net/eth0/queues/rx-0"
 NODES = (
     *("-object", "memory-backend-ram,id=near,size=768M"),
     *("-object", "memory-backend-ram,id=far,size=768M"),
@@ -26,7 +27,7 @@ pytestmark = [pytest.mark.kernels("stable"), pytest.mark.machine(cpus=8, qemu_ar
 
 
 def packets_arrive_on(guest, cpu):
-    guest.run(f"printf %x {1 << cpu} >/sys/class/net/eth0/queues/rx-0/rps_cpus")
+    guest.run(f"printf %x {1 << cpu} >{RX}/rps_cpus")
 
 
 def pollers_of_io_queues(guest):
@@ -103,6 +104,28 @@ def test_a_whole_node_goes_offline_under_load(guest, target):
         traffic.progress()
     traffic.finish()
     assert [poller["cpu"] for poller in blkfast.dump(guest, "pollers")] == [4, 5, 6, 7]
+
+
+def test_packets_follow_a_queue_that_moves(guest, target, raw_host):
+    def packets(cpu):
+        return int(guest.run("cat /proc/net/softnet_stat").splitlines()[cpu].split()[0], 16)
+
+    def steer(entries):
+        guest.run(f"echo {entries} | tee /proc/sys/net/core/rps_sock_flow_entries {RX}/rps_flow_cnt")
+
+    target.export("null:1G")
+    queue = raw_host().io_queue()
+    guest.run(f"echo 0 >{RX}/rps_cpus")
+    steer(1024)
+    try:
+        for cpu in (2, 6):
+            blkfast.pin(guest, "all", cpu)
+            before = packets(cpu)
+            for _ in range(100):
+                queue.run(nvme.read(0, 4096, block=4096))
+            assert packets(cpu) - before >= 90
+    finally:
+        steer(0)
 
 
 def test_light_queues_gather_on_each_node_unless_told_not_to(guest, target, raw_host):

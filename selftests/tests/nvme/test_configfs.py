@@ -160,6 +160,7 @@ def test_names_and_defaults(target):
         **{f"{NS}/{name}": "444" for name in ("backend", "geometry", "reservations_file", "state")},
         **{f"{SUB}/{name}": "200" for name in ("disconnect", "require_tls")},
         f"{SUB}/tls_hosts": "444",
+        f"{NS}/flush_error": "644",
     }
     values = target.configure(f"cat {' '.join(expected)}").splitlines()
     pairs = zip(expected.items(), values, strict=True)
