@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """The saved configuration: nvmetcli's JSON format, and our own keys, which it ignores."""
 
+import functools
 import json
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
@@ -68,6 +69,15 @@ def _place(attribute: Attribute) -> tuple[str, str]:
     return (group, key) if group in GROUPS else ("", file)
 
 
+@functools.cache
+def _by_group(kind: type) -> dict[str, dict[str, Attribute]]:
+    found: dict[str, dict[str, Attribute]] = {"": {}}
+    for attribute in attributes.TABLES[kind]:
+        group, key = _place(attribute)
+        found.setdefault(group, {})[key] = attribute
+    return found
+
+
 def _group_id(text: str) -> int:
     """nvmetcli saves 0 on a kernel without ANA."""
     return values.number(0, model.MAX_ANA_GROUP)(text) or 1
@@ -121,14 +131,12 @@ class _Parser:
 
     def _fill(self, node: Node, owner: T, *other_keys: str) -> T:
         """Read owner's attributes. The caller has taken other_keys already."""
-        by_group: dict[str, dict[str, Attribute]] = {"": {}}
-        for attribute in attributes.of(owner):
-            group, key = _place(attribute)
-            by_group.setdefault(group, {})[key] = attribute
+        kind: type = type(owner)
+        by_group = _by_group(kind)
         for group, members in by_group.items():
             holder = node.child(group) if group else node
             for key, attribute in members.items():
-                if (value := _value(holder, key, attribute)) is not None:
+                if key in holder and (value := _value(holder, key, attribute)) is not None:
                     setattr(owner, attribute.field, value)
             if group in ("attr", "param"):
                 self._protection_information(holder)
