@@ -177,7 +177,7 @@ class Target:
         pending |= {f.step.owner: self._pending(f, prepared) for f in failures if f.can_wait}
         volumes = self._results(prepared)
         self.state.pending = pending
-        self.state.roles, self.state.on_standby = prepared.roles, sorted(prepared.on_standby)
+        self.state.roles, self.state.on_standby = prepared.roles, set(prepared.on_standby)
         self.state.remember(prepared.goal, volumes)
         self.store()
         failed = {id(failure.step) for failure in failures}

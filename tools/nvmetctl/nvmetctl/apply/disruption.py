@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ..config import access, flat, model, plan, validate
-from ..config.model import Config, Namespace, Port
+from ..config.model import Config, Namespace, Port, Subsystem
 from ..kernel import netlink
 from ..kernel.configfs import Tree
 from ..kernel.controllers import VHOST
@@ -57,8 +57,10 @@ def _listens_for(old: Port, new: Port) -> bool:
     return same and address.is_unspecified
 
 
-def _ports_left(each: Connection, live: Config, wanted: Config) -> Iterator[Port]:
-    """Where the connection goes on, or where its host can make it again."""
+def _ports_left(
+    each: Connection, live: Config, wanted: Config, linked: list[Port]
+) -> Iterator[Port]:
+    """Those of its subsystem's ports where a connection goes on, or can be made again."""
     host, nqn = str(each.host), str(each.target)
     subsystem, old = wanted.subsystems.get(nqn), live.ports.get(each.port)
     if not old or not subsystem or not access.admits(subsystem, host):
@@ -68,9 +70,9 @@ def _ports_left(each: Connection, live: Config, wanted: Config) -> Iterator[Port
             return
     elif host in subsystem.tls_hosts:
         return
-    for port in wanted.ports.values():
+    for port in linked:
         secure = port.tls if each.tls else port.treq != "required"
-        if nqn in port.subsystems and secure and _listens_for(old, port):
+        if secure and _listens_for(old, port):
             yield port
 
 
@@ -82,6 +84,14 @@ def _keeps(old: Namespace, new: Namespace | None, host: str, ports: list[Port]) 
     if not new or not ports or plan.must_stop(old, new) or not _sees(new, host):
         return False
     return new.ana_group == old.ana_group or any(new.ana_group in p.ana_groups for p in ports)
+
+
+def _changing(old: Subsystem, new: Subsystem) -> dict[int, Namespace]:
+    return {
+        nsid: each
+        for nsid, each in old.namespaces.items()
+        if each != new.namespaces.get(nsid) or plan.must_stop(each, new.namespaces[nsid])
+    }
 
 
 def _concerns_hosts(live: Config, wanted: Config) -> bool:
@@ -104,17 +114,25 @@ def of_hosts(live: Config, wanted: Config) -> list[str]:
         connections = netlink.snapshot().connections
     except OSError as error:
         return [f"cannot tell which hosts are connected: {error.strerror}"]
+    linked = access.ports_by_subsystem(wanted)
     paths: dict[tuple[str, str], list[Port]] = defaultdict(list)
     for each in connections:
         nvme = not each.transport.startswith(VHOST) and each.target in live.subsystems
         if nvme and each.state == "live" and not each.queue:
-            paths[str(each.host), str(each.target)] += _ports_left(each, live, wanted)
+            nqn = str(each.target)
+            paths[str(each.host), nqn] += _ports_left(each, live, wanted, linked.get(nqn, []))
+    # A host that keeps a port can lose only a namespace that changes.
+    changing = {
+        nqn: _changing(old, wanted.subsystems.get(nqn, Subsystem()))
+        for nqn, old in live.subsystems.items()
+    }
     found: list[str] = []
     for (host, nqn), ports in sorted(paths.items()):
         staying = wanted.subsystems[nqn].namespaces if ports else {}
+        at_risk = changing[nqn] if ports else live.subsystems[nqn].namespaces
         found += (
             f"{model.namespace_name(nqn, nsid)}: {host} is connected, and would lose it"
-            for nsid, old in live.subsystems[nqn].namespaces.items()
+            for nsid, old in at_risk.items()
             if old.is_shown and _sees(old, host) and not _keeps(old, staying.get(nsid), host, ports)
         )
     return found

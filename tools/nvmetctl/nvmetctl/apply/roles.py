@@ -72,7 +72,7 @@ def stand_by(locked: Target, nqn: str, force: bool) -> None:
     wanted = {name for name, each in _namespaces(locked.intended(), nqn).items() if each.enable}
     if nqn in locked.live.subsystems:
         locked.state.roles[nqn] = state.STANDBY
-    locked.state.on_standby = sorted({*locked.state.on_standby, *wanted})
+    locked.state.on_standby |= wanted
     locked.state.pending = {n: p for n, p in locked.state.pending.items() if n not in wanted}
     locked.store()
 

@@ -10,11 +10,11 @@ import errno
 import fcntl
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TextIO
 
-from ..config.model import Config, Record, Volume, discovery_name, link_name, psk_name
+from ..config.model import Config, Record, Volume, discovery_name, psk_name
 from ..kernel.configfs import Tree
 from ..lib import output, system
 from ..lib.errors import Error
@@ -52,7 +52,7 @@ class State:
     revoked: dict[str, float] = field(default_factory=dict)
     pairs: dict[str, list[int]] = field(default_factory=dict)  # the other head's controller ids
     roles: dict[str, str] = field(default_factory=dict)  # by NQN, as pairs is
-    on_standby: list[str] = field(default_factory=list)  # namespaces that activation will enable
+    on_standby: set[str] = field(default_factory=set)  # namespaces that activation will enable
 
     def is_standby(self, name: str) -> bool:
         """Whether this object belongs to a subsystem that is standby."""
@@ -92,8 +92,9 @@ class State:
         for nqn in self.pairs.keys() & live.subsystems.keys():
             subsystem = live.subsystems[nqn]
             subsystem.peer_cntlid_min, subsystem.peer_cntlid_max = self.pairs[nqn]
+        plain_keys = set(self.plain_keys)
         for (host, nqn), psk in live.psks.items():
-            psk.allow_plain_text = psk_name(host, nqn) in self.plain_keys
+            psk.allow_plain_text = psk_name(host, nqn) in plain_keys
         return live
 
     def reason(self, name: str) -> str:
@@ -101,10 +102,10 @@ class State:
 
     def intended(self, live: Config) -> Config:
         """The live configuration as it would be had everything pending succeeded."""
-        config, on_standby = copy.deepcopy(live), set(self.on_standby)
+        config = copy.deepcopy(live)
         for name, volume in config.volumes():
             volume.resv_id = reservation_ids.abbreviated(name, volume)
-            if name in on_standby:
+            if name in self.on_standby:
                 volume.enable, volume.offline = True, False
             pending = self.pending.get(name)
             if pending and pending.subject == volume.path and not volume.enable:
@@ -121,11 +122,18 @@ class State:
                     port.subsystems.add(nqn)
         return config
 
-    def link_reasons(self, portid: int, nqns: set[str]) -> list[str]:
-        return sorted({self.reason(link_name(portid, nqn)) for nqn in nqns} - {""})
+    def waiting_links(self, live: Config) -> Iterator[tuple[int, str, str]]:
+        """The port, the subsystem and the reason of each link that waits while both exist."""
+        for name, pending in self.pending.items():
+            match name.split("/"):
+                case ["ports", portid, "subsystems", nqn]:
+                    if int(portid) in live.ports and nqn in live.subsystems:
+                        yield int(portid), nqn, pending.reason
 
     def store(self) -> None:
-        system.replace_file(file("state.json"), json.dumps(asdict(self)).encode())
+        pending = {name: vars(each) for name, each in self.pending.items()}
+        stored = vars(self) | {"pending": pending, "on_standby": sorted(self.on_standby)}
+        system.replace_file(file("state.json"), json.dumps(stored).encode())
         watch_disks(self.waits_for_disks)
 
 
@@ -136,7 +144,8 @@ def load(tree: Tree) -> State:
         if stored["instance"] != fresh.instance:
             return fresh
         pending = {name: Pending(**entry) for name, entry in stored["pending"].items()}
-        return State(**stored | {"pending": pending})
+        on_standby = set(stored.get("on_standby", ()))
+        return State(**stored | {"pending": pending, "on_standby": on_standby})
     except FileNotFoundError:
         return fresh
     except (ValueError, KeyError, TypeError):

@@ -1,22 +1,23 @@
 # SPDX-License-Identifier: GPL-2.0
 """In a few words, whether an object serves, and if not, why."""
 
-from ..config.model import Config, Volume, discovery_name, namespace_name
+from ..config.model import Config, Port, Volume, discovery_name, namespace_name
 from .state import ACTIVE, STANDBY, State
 
 
-def port_obstacle(portid: int, live: Config, state: State) -> str:
-    """Why a port that was asked to listen does not."""
-    if live.ports[portid].listens:
-        return ""
-    reasons = state.link_reasons(portid, set(live.subsystems))
-    return reasons[0] if reasons else state.reason(discovery_name(portid))
+def port_obstacles(live: Config, state: State) -> dict[int, str]:
+    """For each port, why it does not listen though it was asked to; or ""."""
+    reasons: dict[int, str] = {}
+    for portid, _, reason in state.waiting_links(live):
+        reasons[portid] = min(reason, reasons.get(portid, reason))
+    return {
+        portid: "" if each.listens else reasons.get(portid, state.reason(discovery_name(portid)))
+        for portid, each in live.ports.items()
+    }
 
 
-def port(portid: int, live: Config, state: State) -> str:
-    if live.ports[portid].listens:
-        return "listening"
-    return f"not listening: {port_obstacle(portid, live, state) or 'no subsystem'}"
+def port(found: Port, obstacle: str) -> str:
+    return "listening" if found.listens else f"not listening: {obstacle or 'no subsystem'}"
 
 
 def volume_state(name: str, found: Volume, state: State) -> str:

@@ -50,12 +50,13 @@ def port() -> None:
 def list_ports(as_json: bool) -> None:
     """List the ports, and say why one does not listen."""
     seen = target.read()
+    obstacles = status.port_obstacles(seen.live, seen.state)
     records = [
         common.fields(each, portid=portid, endpoint=each.endpoint)
         | {
             "subsystems": sorted(each.subsystems),
             "ana_groups": {str(n): group.state for n, group in each.ana_groups.items()},
-            "status": status.port(portid, seen.live, seen.state),
+            "status": status.port(each, obstacles[portid]),
         }
         for portid, each in seen.live.ports.items()
     ]

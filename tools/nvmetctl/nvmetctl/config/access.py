@@ -29,13 +29,18 @@ def _hosts(subsystem: Subsystem) -> set[str]:
     return {ANYONE}.union(*(namespace.hosts for namespace in subsystem.namespaces.values()))
 
 
-def exposures(config: Config) -> set[Exposure]:
+def ports_by_subsystem(config: Config) -> dict[str, list[Port]]:
+    """Of the subsystems that are on a port."""
     ports: dict[str, list[Port]] = defaultdict(list)
     for port in config.ports.values():
         for nqn in port.subsystems & config.subsystems.keys():
             ports[nqn].append(port)
+    return dict(ports)
+
+
+def exposures(config: Config) -> set[Exposure]:
     found = set()
-    for nqn, linked in ports.items():
+    for nqn, linked in ports_by_subsystem(config).items():
         subsystem = config.subsystems[nqn]
         plain = any(port.treq != "required" for port in linked)
         for host in _hosts(subsystem):

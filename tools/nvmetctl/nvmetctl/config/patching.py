@@ -2,6 +2,7 @@
 """Repeating an edit of the running configuration in the saved one, which may differ from it."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Mapping
 
 from . import flat, validate
@@ -30,16 +31,19 @@ def port_numbers(saved: Config, *running: Config) -> dict[str, str]:
     unmatched = {n: validate.socket_key(port) for n, port in saved.ports.items()}
     free = (n for n in itertools.count(1) if n not in saved.ports and n not in ports)
     numbers = {n: n for n, port in ports.items() if unmatched.get(n) == validate.socket_key(port)}
+    spare = defaultdict(list)
+    for number, key in unmatched.items():
+        if number not in numbers:
+            spare[key].append(number)
     for number in ports.keys() - numbers.keys():
-        key = validate.socket_key(ports[number])
-        same = (n for n in unmatched if unmatched[n] == key and n not in numbers.values())
-        if (match := next(same, None)) is not None:
-            numbers[number] = match
+        if same := spare[validate.socket_key(ports[number])]:
+            numbers[number] = same.pop(0)
+    taken = set(numbers.values())
     for number in ports.keys() - numbers.keys():
         theirs, ours = saved.ports.get(number), running[0].ports.get(number)
         # A port that was moved with --temporary is recognised by its subsystems.
         moved = theirs and ours and theirs.subsystems & ours.subsystems
-        keeps = not theirs or (moved and number not in numbers.values())
+        keeps = not theirs or (moved and number not in taken)
         numbers[number] = number if keeps else next(free)
     return {f"ports/{ours}": f"ports/{theirs}" for ours, theirs in numbers.items()}
 

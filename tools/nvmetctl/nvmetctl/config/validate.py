@@ -42,7 +42,7 @@ def _subsystem(config: Config, nqn: str, subsystem: Subsystem) -> Iterator[Fault
         yield _fault(
             name, "allow_any_host is 1, yet allowed_hosts lists hosts; choose one of the two"
         )
-    for host in sorted(subsystem.allowed_hosts - config.hosts.keys()):
+    for host in sorted(subsystem.allowed_hosts.difference(config.hosts)):
         text = f"allowed host {host} is not defined; add it to hosts"
         yield _fault(name, text, f"allowed_hosts/{host}")
     if subsystem.cntlid_min > subsystem.cntlid_max:
@@ -110,7 +110,7 @@ def _identifiers(config: Config, field: str) -> Iterator[Fault]:
 
 
 def _port(config: Config, name: str, port: Port) -> Iterator[Fault]:
-    for nqn in sorted(port.subsystems - config.subsystems.keys()):
+    for nqn in sorted(port.subsystems.difference(config.subsystems)):
         text = f"subsystem {nqn} is not defined; define it or take it off the port"
         yield _fault(name, text, f"subsystems/{nqn}")
     if port.tls and port.trtype != "tcp":

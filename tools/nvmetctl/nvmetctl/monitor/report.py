@@ -103,21 +103,20 @@ def _tls(port: model.Port) -> str:
     return "required" if port.requires_tls else "optional"
 
 
-def _port(portid: int, live: model.Config, state: State, machine: Machine) -> Port:
-    port, devices = live.ports[portid], None
+def _port(portid: int, port: model.Port, obstacle: str, machine: Machine) -> Port:
+    devices = None
     if port.trtype == "rdma":
         devices = [device.name for device in rdma.serving(machine, port.traddr)]
     waits = port.listens and devices == []
-    if waits or status.port_obstacle(portid, live, state):
+    word = "listening" if port.listens else "unused"
+    if waits or obstacle:
         word = "waiting"
-    else:
-        word = "listening" if port.listens else "unused"
     return Port(
         id=portid,
         endpoint=port.endpoint,
         listening=word == "listening",
         state=word,
-        status=NO_DEVICE if waits else status.port(portid, live, state),
+        status=NO_DEVICE if waits else status.port(port, obstacle),
         subsystems=sorted(port.subsystems),
         serves_discovery=port.serve_discovery,
         ana_groups={number: group.state for number, group in port.ana_groups.items()},
@@ -128,14 +127,12 @@ def _port(portid: int, live: model.Config, state: State, machine: Machine) -> Po
 
 
 def _obstacle(
-    nqn: str, ports: list[Port], tls_hosts: list[str], live: model.Config, state: State
+    subsystem: model.Subsystem, ports: list[Port], awaited: list[int], tls_hosts: list[str]
 ) -> str | None:
-    """Why no host can connect to a subsystem."""
-    subsystem = live.subsystems[nqn]
+    """Why no host can connect to a subsystem. Its links to the `awaited` ports are not made."""
     listening = [port for port in ports if port.listening]
     if not listening:
-        waiting = [port.id for port in ports]
-        waiting += [portid for portid in live.ports if state.link_reasons(portid, {nqn})]
+        waiting = [port.id for port in ports] + sorted(awaited)
         return f"port {waiting[0]} cannot serve it" if waiting else "it is on no port"
     if not (subsystem.allow_any_host or subsystem.allowed_hosts):
         return "it admits no host"
@@ -162,10 +159,15 @@ def _namespace(nqn: str, nsid: int, live: model.Config, state: State) -> Namespa
 
 
 def _subsystem(
-    nqn: str, ports: list[Port], tls_hosts: list[str], live: model.Config, state: State
+    nqn: str,
+    ports: list[Port],
+    awaited: list[int],
+    tls_hosts: list[str],
+    live: model.Config,
+    state: State,
 ) -> Subsystem:
     subsystem = live.subsystems[nqn]
-    obstacle = _obstacle(nqn, ports, tls_hosts, live, state)
+    obstacle = _obstacle(subsystem, ports, awaited, tls_hosts)
     return Subsystem(
         nqn=nqn,
         reachable=not obstacle,
@@ -192,14 +194,20 @@ def _host(nqn: str, host: model.Host) -> Host:
 def build(
     live: model.Config, state: State, snapshot: Snapshot, machine: Machine, differences: list[str]
 ) -> Report:
-    ports = [_port(portid, live, state, machine) for portid in live.ports]
-    tls_hosts = defaultdict(list)
+    obstacles = status.port_obstacles(live, state)
+    ports = [_port(portid, port, obstacles[portid], machine) for portid, port in live.ports.items()]
+    linked, awaited, tls_hosts = defaultdict(list), defaultdict(list), defaultdict(list)
+    for port in ports:
+        for nqn in port.subsystems:
+            linked[nqn].append(port)
+    for portid, nqn, _ in state.waiting_links(live):
+        awaited[nqn].append(portid)
     for host, nqn in sorted(machine.psks()):
         tls_hosts[nqn].append(host)
-    subsystems = []
-    for nqn in live.subsystems:
-        linked = [port for port in ports if nqn in live.ports[port.id].subsystems]
-        subsystems.append(_subsystem(nqn, linked, tls_hosts[nqn], live, state))
+    subsystems = [
+        _subsystem(nqn, linked[nqn], awaited[nqn], tls_hosts[nqn], live, state)
+        for nqn in live.subsystems
+    ]
     return Report(
         discovery_nqn=live.discovery_nqn,
         ports=ports,
