@@ -77,6 +77,7 @@ class Rig:
         monkeypatch.setattr(configfs, "Tree", lambda _root: self.kernel)
         monkeypatch.setattr(netlink, "RefusalListener", lambda: contextlib.nullcontext(listener))
         monkeypatch.setattr(netlink, "snapshot", lambda: self.kernel.snapshot())
+        monkeypatch.setattr(netlink, "volumes", lambda: self.kernel.snapshot().volumes)
         monkeypatch.setattr(netlink, "totals", lambda: None)
         monkeypatch.setattr(netlink, "registrants", lambda: self.kernel.registrants())
         monkeypatch.setattr(network, "addresses", lambda: self.addresses)

@@ -60,11 +60,18 @@ def _keep_block_size(old: Volume, new: Volume) -> None:
 
 
 class Target:
-    def __init__(self, tree: configfs.Tree, needs_space: bool = True) -> None:
-        self.tree, self.needs_space = tree, needs_space
+    def __init__(
+        self,
+        tree: configfs.Tree,
+        needs_space: bool = True,
+        part: configfs.Part | None = None,
+        survey: surveys.Survey | None = None,
+    ) -> None:
+        """What lies outside `part` is neither read nor changed; see scope.py."""
+        self.tree, self.needs_space, self.part = tree, needs_space, part
         self.state = state.load(tree)
-        self.live = self.state.annotated(configfs.read(tree))
-        self.survey = surveys.Survey()
+        self.live = self.state.annotated(configfs.read(tree, part))
+        self.survey = survey or surveys.Survey()
 
     def intended(self) -> Config:
         return self.state.intended(self.live)
@@ -175,10 +182,12 @@ class Target:
 
         pending = {name: each for name, each in self.state.pending.items() if name in prepared.left}
         pending |= {f.step.owner: self._pending(f, prepared) for f in failures if f.can_wait}
-        volumes = self._results(prepared)
+        volumes, earlier = self._results(prepared), copy.copy(self.state)
         self.state.pending = pending
-        self.state.roles, self.state.on_standby = prepared.roles, set(prepared.on_standby)
+        self.state.roles, self.state.on_standby = dict(prepared.roles), set(prepared.on_standby)
         self.state.remember(prepared.goal, volumes)
+        if self.part:
+            self.state.keep_others(earlier, self.part.nqn)
         self.store()
         failed = {id(failure.step) for failure in failures}
         return Outcome([s for s in prepared.steps if id(s) not in failed], failures, stuck, volumes)

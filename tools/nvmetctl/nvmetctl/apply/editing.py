@@ -8,6 +8,7 @@ from typing import TypeVar
 from ..config import access, flat, model, patching, validate
 from ..lib import output
 from ..lib.errors import Error, itemize
+from ..local.survey import Survey
 from . import (
     block_sizes,
     disruption,
@@ -15,6 +16,7 @@ from . import (
     learned,
     recording,
     reservations,
+    scope,
     sharing,
     state,
     target,
@@ -28,10 +30,10 @@ HEADING = "nothing was changed, because:"
 class Edit:
     """A command changes `config`, and declares its intent in the other fields."""
 
-    def __init__(self, locked: Target, force: bool, temporary: bool) -> None:
+    def __init__(self, locked: Target, force: bool, file: recording.SavedFile | None) -> None:
+        """Without a file the edit is temporary."""
         self.config, self.survey, self.force = locked.intended(), locked.survey, force
-        self.temporary, self.state = temporary, locked.state
-        self.file = None if temporary else recording.SavedFile()
+        self.file, self.temporary, self.state = file, file is None, locked.state
         self.saved = self.file.config if self.file else model.Config()
         self.named = patching.Named()
         self.must_serve: set[str] = set()  # volumes and links that may not go on waiting
@@ -145,9 +147,16 @@ def _make(locked: Target, edit: Edit) -> None:
 
 
 @contextlib.contextmanager
-def edit(force: bool = False, temporary: bool = False) -> Iterator[Edit]:
-    with target.locked() as locked:
-        change = Edit(locked, force, temporary)
+def edit(
+    force: bool = False, temporary: bool = False, export: scope.Export | None = None
+) -> Iterator[Edit]:
+    """A command that does nothing but `export` may be given only a part of the target."""
+    with target.locked_tree() as tree:
+        file, survey = None if temporary else recording.SavedFile(), Survey()
+        saved = file.config if file else model.Config()
+        part = scope.part(export, tree, saved, survey) if export else None
+        locked = Target(tree, part=part, survey=survey)
+        change = Edit(locked, force, file)
         try:
             yield change
             _make(locked, change)

@@ -123,10 +123,10 @@ def _load() -> Entry | None:
     return change
 
 
-def recover(target: Target) -> bool:
-    """Finish the change of a command that was killed; say whether there was one."""
+def recover(target: Target) -> None:
+    """Finish the change of a command that was killed, if there is one."""
     if not (change := _load()):
-        return False
+        return
     try:
         if change.instance == target.state.instance:
             with _signals_held():
@@ -139,4 +139,3 @@ def recover(target: Target) -> bool:
     except (Error, OSError) as error:
         output.note(f"could not finish the change of a command that was interrupted: {error}")
     state.file(NAME).unlink(missing_ok=True)
-    return True

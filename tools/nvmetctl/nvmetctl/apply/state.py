@@ -80,6 +80,22 @@ class State:
             if volume.record
         }
 
+    def keep_others(self, earlier: "State", nqn: str) -> None:
+        """Take over what was known of all subsystems but this one, as they have not been read."""
+
+        def is_other(name: str) -> bool:
+            return name.startswith("subsystems/") and name.split("/")[1] != nqn
+
+        self.pending |= {name: each for name, each in earlier.pending.items() if is_other(name)}
+        self.disks |= {name: each for name, each in earlier.disks.items() if is_other(name)}
+        self.on_standby.update(filter(is_other, earlier.on_standby))
+        self.pairs |= {other: each for other, each in earlier.pairs.items() if other != nqn}
+        self.roles |= {other: each for other, each in earlier.roles.items() if other != nqn}
+
+    def last_record(self, name: str) -> Record | None:
+        """Unlike `annotated`, this does not ask whether the volume still has that disk."""
+        return Record(*self.disks[name][3:]) if name in self.disks else None
+
     def annotated(self, live: Config) -> Config:
         """Add to what the kernel has. What another tool has changed since has no record."""
         for name, volume in live.volumes():

@@ -32,11 +32,19 @@ def read() -> Target:
 
 
 @contextlib.contextmanager
-def locked(load: bool = True, needs_space: bool = True) -> Iterator[Target]:
+def locked_tree(load: bool = True, needs_space: bool = True) -> Iterator[configfs.Tree]:
     with state.lock(needs_space):
         rebuilding.recover()
-        target = Target(configfs.open_tree(load), needs_space)
-        yield Target(target.tree, needs_space) if journal.recover(target) else target
+        tree = configfs.open_tree(load)
+        if journal.is_unfinished():
+            journal.recover(Target(tree, needs_space))
+        yield tree
+
+
+@contextlib.contextmanager
+def locked(load: bool = True, needs_space: bool = True) -> Iterator[Target]:
+    with locked_tree(load, needs_space) as tree:
+        yield Target(tree, needs_space)
 
 
 def newly_dead(wanted: Config, before: Config) -> dict[str, str]:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import click
 
-from ..apply import editing
+from ..apply import editing, scope
 from ..apply.editing import Edit
 from ..config import attributes, model, slices, values
 from ..config.model import Config, Host, Subsystem
@@ -96,9 +96,9 @@ def is_forced() -> bool:
     return bool(click.get_current_context().meta.get("force"))
 
 
-def edit() -> AbstractContextManager[Edit]:
+def edit(export: scope.Export | None = None) -> AbstractContextManager[Edit]:
     """Begin an edit that follows --force and --temporary."""
-    return editing.edit(is_forced(), click.get_current_context().meta["temporary"])
+    return editing.edit(is_forced(), click.get_current_context().meta["temporary"], export)
 
 
 def completer(*directories: str) -> Callable[[click.Context, click.Parameter, str], list[str]]:

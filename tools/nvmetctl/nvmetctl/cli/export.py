@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import click
 
-from ..apply import admission
+from ..apply import admission, scope
 from ..apply.editing import Edit
-from ..config import identity, model, slices, validate, values
+from ..config import model, slices, validate, values
 from ..config.model import Config, Host, Namespace, Port, Subsystem
-from ..lib import output, system
+from ..lib import output
 from ..lib.errors import Error
 from ..local import network, rdma
 from ..local.machine import Machine
@@ -165,11 +165,12 @@ def export(
         raise click.UsageError("Say who may connect: give either --host NQN or --any-host.")
     if psk and (len(hosts) != 1 or transport == "rdma"):
         raise click.UsageError("--psk-file is for one --host over TCP; add more with `psk set`.")
-    with common.edit() as edit:
+    asked = scope.Export(device, nqn, hosts)
+    with common.edit(asked) as edit:
         config, exports = edit.config, _exports_of(edit, device)
         if nqn is None and exports and not slices.base(device).startswith("null:"):
             nqn = exports[0][0]
-        nqn = nqn or identity.export_nqn(system.machine_id(), edit.survey.fingerprint(device))
+        nqn = nqn or asked.subsystem(edit.survey)
         nsid = next((nsid for owner, nsid in exports if owner == nqn), None)
         listen = _PortOptions(transport, address, service)
         adds_path = nsid is not None and any(listen)

@@ -9,9 +9,9 @@ import contextlib
 import errno
 import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from ..config import attributes
 from ..config.model import (
@@ -50,6 +50,13 @@ DEFAULT_LIMITS = Limits(16384, 8192, 16384, 262144, 4 << 30, 512 << 20)
 T = TypeVar("T")
 V = TypeVar("V", Namespace, Disk)
 Call = tuple[Callable[..., None], tuple[str, ...]]
+
+
+class Part(NamedTuple):
+    """The target without its other subsystems and hosts. Ports keep their links to them."""
+
+    nqn: str
+    hosts: Collection[str]
 
 
 def _write(path: str, text: str) -> None:
@@ -240,9 +247,16 @@ def _fill(tree: Tree, prefix: str, owner: T) -> T:
     return owner
 
 
-def _each(tree: Tree, directory: str, read_one: Callable[[Tree, str], T]) -> dict[str, T]:
+def _each(
+    tree: Tree,
+    directory: str,
+    read_one: Callable[[Tree, str], T],
+    only: Collection[str] | None = None,
+) -> dict[str, T]:
     found = {}
     for name in tree.children(directory):
+        if only is not None and name not in only:
+            continue
         try:
             found[name] = read_one(tree, f"{directory}/{name}/")
         except OSError as error:
@@ -252,8 +266,10 @@ def _each(tree: Tree, directory: str, read_one: Callable[[Tree, str], T]) -> dic
     return found
 
 
-def _leaves(tree: Tree, directory: str, kind: Callable[[], T]) -> dict[str, T]:
-    return _each(tree, directory, lambda tree, prefix: _fill(tree, prefix, kind()))
+def _leaves(
+    tree: Tree, directory: str, kind: Callable[[], T], only: Collection[str] | None = None
+) -> dict[str, T]:
+    return _each(tree, directory, lambda tree, prefix: _fill(tree, prefix, kind()), only)
 
 
 def _open_state(tree: Tree, prefix: str, volume: Volume) -> None:
@@ -272,6 +288,14 @@ def read_volume(tree: Tree, name: str) -> Volume:
     volume = Disk() if name.startswith("vhost/") else Namespace()
     _open_state(tree, f"{name}/", _fill(tree, f"{name}/", volume))
     return volume
+
+
+def volume_names(tree: Tree) -> list[str]:
+    directories = [f"subsystems/{nqn}/namespaces" for nqn in tree.children("subsystems")]
+    if tree.has("vhost"):
+        directories += (f"vhost/scsi/{wwpn}/luns" for wwpn in tree.children("vhost/scsi"))
+        directories.append("vhost/blk")
+    return [f"{each}/{name}" for each in directories for name in tree.children(each)]
 
 
 def _volumes(tree: Tree, directory: str, kind: Callable[[], V]) -> dict[str, V]:
@@ -317,15 +341,16 @@ def _scsi_target(tree: Tree, prefix: str) -> ScsiTarget:
     return ScsiTarget(_numbered(_volumes(tree, prefix + "luns", Disk)))
 
 
-def read(tree: Tree) -> Config:
+def read(tree: Tree, part: Part | None = None) -> Config:
     """The configuration that is in effect. A module that is not loaded has none."""
+    hosts, nqns = ({*part.hosts}, {part.nqn}) if part else (None, None)
     try:
         config = Config(pollers=_fill(tree, "pollers/", Pollers()))
         _limits(tree, config)
         if tree.has("subsystems"):
             _fill(tree, "", config)
-            config.hosts = _leaves(tree, "hosts", Host)
-            config.subsystems = _each(tree, "subsystems", _subsystem)
+            config.hosts = _leaves(tree, "hosts", Host, hosts)
+            config.subsystems = _each(tree, "subsystems", _subsystem, nqns)
             config.ports = _numbered(_each(tree, "ports", _port))
         config.qos = _leaves(tree, "qos", QosGroup)
         if tree.has("vhost"):

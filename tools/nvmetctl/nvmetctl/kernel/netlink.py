@@ -51,6 +51,11 @@ def snapshot() -> Snapshot:
         )
 
 
+def volumes() -> list[Volume]:
+    with libnl.Socket() as socket:
+        return _dump(socket, socket.family(records.FAMILY), Command.VOLUME_GET, Volume)
+
+
 def registrants() -> list[Registrant]:
     with libnl.Socket() as socket:
         return _dump(socket, socket.family(records.FAMILY), Command.REGISTRANT_GET, Registrant)
