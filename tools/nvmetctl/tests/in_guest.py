@@ -12,6 +12,7 @@ import random
 import shlex
 import signal
 import sys
+import time
 
 from click.testing import CliRunner
 from nvmetctl.apply import execute
@@ -38,6 +39,22 @@ def batch(*lines):
 def with_short_timeout(*lines):
     execute.TIMEOUT_SECONDS = 2
     batch(*lines)
+
+
+def measure(*lines):
+    """Print each command's exit code, output, reads of configfs attributes, and seconds."""
+    reads, real, results = 0, configfs.Tree.read, []
+
+    def read(*arguments):
+        nonlocal reads
+        reads += 1
+        return real(*arguments)
+
+    configfs.Tree.read = read
+    for line in lines:
+        reads, start = 0, time.monotonic()
+        results.append((*_run(line), reads, time.monotonic() - start))
+    print(json.dumps(results))
 
 
 def killed(changes, line):
@@ -143,5 +160,5 @@ def converge(seed, rounds):
 
 
 if __name__ == "__main__":
-    parts = {each.__name__: each for each in (batch, with_short_timeout, killed, race, converge)}
-    parts[sys.argv[1]](*sys.argv[2:])
+    parts = (batch, with_short_timeout, measure, killed, race, converge)
+    {each.__name__: each for each in parts}[sys.argv[1]](*sys.argv[2:])
