@@ -8,7 +8,7 @@ import random
 import shutil
 
 import pytest
-from nvmetctl.apply import converge, journal, reservation_ids, scope
+from nvmetctl.apply import converge, journal, scope
 from nvmetctl.config import flat
 from nvmetctl.kernel import netlink
 from tests import large_targets
@@ -30,8 +30,7 @@ def disks(rig):
     for name in ("sda", "sdb"):
         rig.block(f"pci/{name}", wwid="same")
     rig.put("psk", PSKS[0])
-    for folder in ("run", "var", "srv/state"):
-        (rig.root / folder).mkdir(parents=True)
+    (rig.root / "srv/state").mkdir(parents=True)
     return rig
 
 
@@ -47,6 +46,7 @@ def both_ways(rig, line):
     """Run an export both ways from the same start. Return its result, and the part that it read."""
     start, parts, real = pickle.dumps((rig.kernel.top, rig.kernel.keyring)), [], scope.part
     for folder in FOLDERS:
+        (rig.root / folder).mkdir(exist_ok=True)
         shutil.copytree(rig.root / folder, rig.root / "start" / folder)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(scope, "part", lambda *_: None)
@@ -93,6 +93,30 @@ def test_a_disk_that_waits_or_that_a_vm_has_is_refused(disks):
     for path in ("/dev/alias", "/dev/disk2"):
         code, output, _ = both_ways(disks, f"export {path} --any-host --nqn {NQN}")
         assert code == 1 and "exported already" in output
+
+
+def test_a_standbys_disk_is_known_by_its_record(disks):
+    disks.run(f"export /dev/disk0 --any-host --nqn {OTHER_NQN} --temporary")
+    disks.run(f"pair standby {OTHER_NQN} --force")
+    code, output, _ = both_ways(disks, "export slice:1M:1M:/dev/alias --any-host")
+    assert code == 1 and f"overlaps {OTHER_NS}" in output
+
+
+@pytest.mark.parametrize("replaced", [False, True])
+def test_a_namespace_whose_disk_has_gone_is_found_by_its_path(disks, replaced):
+    disks.run(f"export /dev/disk2 --any-host --nqn {OTHER_NQN} --temporary")
+    disks.kernel.write(f"{OTHER_NS}/enable", "0")
+    disks.rename("/dev/disk2", "/dev/gone")
+    if replaced:
+        disks.disk("/dev/disk2")
+    code, output, _ = both_ways(disks, f"export /dev/disk2 --host {HOST}")
+    assert code == 1 and f"{OTHER_NQN}: exists" in output
+
+
+def test_a_masked_slice_that_lies_apart_is_not_read(disks):
+    by_another_tool(disks, "masked:slice:0:2M:/dev/disk0", enable="1")
+    code, _, part = both_ways(disks, "export slice:2M:2M:/dev/disk0 --any-host")
+    assert code == 0 and part
 
 
 def test_a_slice_relies_on_the_claim_of_a_partition_that_it_does_not_overlap(disks):
@@ -145,6 +169,21 @@ def test_what_is_known_of_other_subsystems_stays(disks):
     assert code == 0 and part and after.disks.pop(NS)
     for field in ("pending", "disks", "pairs", "roles", "on_standby"):
         assert getattr(after, field) == getattr(before, field) and getattr(before, field)
+
+
+def test_a_volume_that_waits_for_the_new_namespaces_name_is_tried_again(disks):
+    halves = (subsystem(each, [namespace(1, "slice:0:2M:/dev/disk0")]) for each in (NQN, OTHER_NQN))
+    disks.apply(document(*halves), 3)
+    disks.kernel.remove(NS)
+    assert both_ways(disks, f"export /dev/disk2 --any-host --nqn {NQN}")[0] == 0
+    assert OTHER_NS in disks.live.served()
+
+
+def test_a_module_that_does_not_say_what_it_has_open_leaves_the_paths_to_go_by(disks):
+    by_another_tool(disks, "/dev/disk0", enable="1")
+    disks.kernel.at(OTHER_NS)["backend"] = ""
+    code, output, _ = both_ways(disks, f"export slice:0:1M:/dev/alias --any-host --nqn {NQN}")
+    assert code == 1 and "overlaps" in output
 
 
 def test_a_link_that_waits_is_tried_again(disks):
@@ -202,7 +241,8 @@ def test_an_export_needs_no_netlink(disks, monkeypatch):
 
 
 PATHS = (
-    *(f"/dev/{name}" for name in "disk0 alias disk1 loop0 disk2 md md1 md2 sda sdb".split()),
+    *(f"/dev/{name}" for name in ("disk0", "alias", "disk1", "loop0", "disk2")),
+    *(f"/dev/{name}" for name in ("md", "md1", "md2", "sda", "sdb")),
     *(f"slice:{at}M:2M:/dev/{name}" for at in (0, 1, 2, 4) for name in ("disk0", "alias", "md")),
     *("null:1G", "null:2G", "/dev/absent"),
 )
@@ -213,9 +253,9 @@ def disturb(rig, rng):
     """Change something else, with nvmetctl or as another tool."""
     if not (namespaces := list(rig.live.namespaces())):
         return
-    nqn, nsid, each = rng.choice(namespaces)
+    nqn, nsid, _ = rng.choice(namespaces)
     name, temporary = f"subsystems/{nqn}/namespaces/{nsid}", rng.choice(("", "--temporary"))
-    match rng.randrange(8):
+    match rng.randrange(7):
         case 0:
             rig.attempt(f"namespace disable {nqn} {nsid} {temporary}")
         case 1:
@@ -229,8 +269,6 @@ def disturb(rig, rng):
         case 5:
             rig.kernel.write(f"{name}/enable", "0")
         case 6:
-            rig.kernel.write(f"{name}/resv_id", reservation_ids.derived(NS, each) or "theirs")
-        case 7:
             rig.reboot(None)
             rig.attempt("apply")
 
