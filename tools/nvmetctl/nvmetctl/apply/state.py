@@ -10,11 +10,11 @@ import errno
 import fcntl
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TextIO
 
-from ..config.model import Config, Record, Volume, discovery_name, link_name, psk_name
+from ..config.model import Config, Record, Volume, discovery_name, psk_name
 from ..kernel.configfs import Tree
 from ..lib import output, system
 from ..lib.errors import Error
@@ -52,7 +52,7 @@ class State:
     revoked: dict[str, float] = field(default_factory=dict)
     pairs: dict[str, list[int]] = field(default_factory=dict)  # the other head's controller ids
     roles: dict[str, str] = field(default_factory=dict)  # by NQN, as pairs is
-    on_standby: list[str] = field(default_factory=list)  # namespaces that activation will enable
+    on_standby: set[str] = field(default_factory=set)  # namespaces that activation will enable
 
     def is_standby(self, name: str) -> bool:
         """Whether this object belongs to a subsystem that is standby."""
@@ -80,6 +80,22 @@ class State:
             if volume.record
         }
 
+    def keep_others(self, earlier: "State", nqn: str) -> None:
+        """Take over what was known of all subsystems but this one, as they have not been read."""
+
+        def is_other(name: str) -> bool:
+            return name.startswith("subsystems/") and name.split("/")[1] != nqn
+
+        self.pending |= {name: each for name, each in earlier.pending.items() if is_other(name)}
+        self.disks |= {name: each for name, each in earlier.disks.items() if is_other(name)}
+        self.on_standby.update(filter(is_other, earlier.on_standby))
+        self.pairs |= {other: each for other, each in earlier.pairs.items() if other != nqn}
+        self.roles |= {other: each for other, each in earlier.roles.items() if other != nqn}
+
+    def last_record(self, name: str) -> Record | None:
+        """Unlike `annotated`, this does not ask whether the volume still has that disk."""
+        return Record(*self.disks[name][3:]) if name in self.disks else None
+
     def annotated(self, live: Config) -> Config:
         """Add to what the kernel has. What another tool has changed since has no record."""
         for name, volume in live.volumes():
@@ -92,8 +108,9 @@ class State:
         for nqn in self.pairs.keys() & live.subsystems.keys():
             subsystem = live.subsystems[nqn]
             subsystem.peer_cntlid_min, subsystem.peer_cntlid_max = self.pairs[nqn]
+        plain_keys = set(self.plain_keys)
         for (host, nqn), psk in live.psks.items():
-            psk.allow_plain_text = psk_name(host, nqn) in self.plain_keys
+            psk.allow_plain_text = psk_name(host, nqn) in plain_keys
         return live
 
     def reason(self, name: str) -> str:
@@ -101,10 +118,10 @@ class State:
 
     def intended(self, live: Config) -> Config:
         """The live configuration as it would be had everything pending succeeded."""
-        config, on_standby = copy.deepcopy(live), set(self.on_standby)
+        config = copy.deepcopy(live)
         for name, volume in config.volumes():
             volume.resv_id = reservation_ids.abbreviated(name, volume)
-            if name in on_standby:
+            if name in self.on_standby:
                 volume.enable, volume.offline = True, False
             pending = self.pending.get(name)
             if pending and pending.subject == volume.path and not volume.enable:
@@ -121,11 +138,18 @@ class State:
                     port.subsystems.add(nqn)
         return config
 
-    def link_reasons(self, portid: int, nqns: set[str]) -> list[str]:
-        return sorted({self.reason(link_name(portid, nqn)) for nqn in nqns} - {""})
+    def waiting_links(self, live: Config) -> Iterator[tuple[int, str, str]]:
+        """The port, the subsystem and the reason of each link that waits while both exist."""
+        for name, pending in self.pending.items():
+            match name.split("/"):
+                case ["ports", portid, "subsystems", nqn]:
+                    if int(portid) in live.ports and nqn in live.subsystems:
+                        yield int(portid), nqn, pending.reason
 
     def store(self) -> None:
-        system.replace_file(file("state.json"), json.dumps(asdict(self)).encode())
+        pending = {name: vars(each) for name, each in self.pending.items()}
+        stored = vars(self) | {"pending": pending, "on_standby": sorted(self.on_standby)}
+        system.replace_file(file("state.json"), json.dumps(stored).encode())
         watch_disks(self.waits_for_disks)
 
 
@@ -136,7 +160,8 @@ def load(tree: Tree) -> State:
         if stored["instance"] != fresh.instance:
             return fresh
         pending = {name: Pending(**entry) for name, entry in stored["pending"].items()}
-        return State(**stored | {"pending": pending})
+        on_standby = set(stored.get("on_standby", ()))
+        return State(**stored | {"pending": pending, "on_standby": on_standby})
     except FileNotFoundError:
         return fresh
     except (ValueError, KeyError, TypeError):
