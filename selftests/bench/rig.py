@@ -51,7 +51,7 @@ def running_on(core: int) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _pinned(guest: Guest, vcpu_core: int, other_core: int) -> Iterator[None]:
-    """Put the vCPUs' one thread on one core, and QEMU's other threads, us and our children on the other."""
+    """Put the vCPUs' one thread on a core, and the rest of QEMU, us and our children on another."""
     vcpu = guest.qemu.qmp("query-cpus-fast")[0]
     for thread in map(int, os.listdir(f"/proc/{guest.qemu.process.pid}/task")):
         with contextlib.suppress(ProcessLookupError):  # I/O threads come and go

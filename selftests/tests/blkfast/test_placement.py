@@ -111,7 +111,9 @@ def test_packets_follow_a_queue_that_moves(guest, target, raw_host):
         return int(guest.run("cat /proc/net/softnet_stat").splitlines()[cpu].split()[0], 16)
 
     def steer(entries):
-        guest.run(f"echo {entries} | tee /proc/sys/net/core/rps_sock_flow_entries {RX}/rps_flow_cnt")
+        guest.run(
+            f"echo {entries} | tee /proc/sys/net/core/rps_sock_flow_entries {RX}/rps_flow_cnt"
+        )
 
     target.export("null:1G")
     queue = raw_host().io_queue()

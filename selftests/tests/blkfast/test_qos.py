@@ -119,6 +119,7 @@ def test_a_new_limit_frees_what_waits(guest, target, raw_host):
     assert backends.holds(guest, disk, b"\x08" * 512)
 
 
+@pytest.mark.kernels("debug")
 def test_a_lost_connection_drops_what_waits(guest, target, raw_host):
     disk = backends.ram(guest)
     serve(target, disk, **CLOSED)
@@ -130,6 +131,7 @@ def test_a_lost_connection_drops_what_waits(guest, target, raw_host):
     assert backends.holds(guest, disk, bytes(1024))
 
 
+@pytest.mark.kernels("debug")
 def test_a_removed_namespace_leaves_no_write_for_later(guest, target, raw_host):
     disk = backends.ram(guest)
     serve(target, disk, **CLOSED)

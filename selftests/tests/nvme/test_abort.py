@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """Abort ends a command that has not started. test_fencing.py has one that has."""
 
+import pytest
+
 from selftests.lib import backends
 from selftests.lib import rawcommands as nvme
 from selftests.lib.blkfast import group, limit
@@ -25,6 +27,7 @@ def aborts(host, queue_id, queue, reply):
 
 
 @over(TCP, SIW)
+@pytest.mark.kernels("debug")
 def test_commands_that_wait_for_qos(guest, target, raw_host):
     ram = backends.ram(guest)
     target.configure(group("gold", write_bps=1))
@@ -53,6 +56,7 @@ def test_commands_that_wait_for_qos(guest, target, raw_host):
     assert backends.holds(guest, ram, ZEROES * 3 + ONES)
 
 
+@pytest.mark.kernels("debug")
 def test_commands_that_wait_for_the_host(guest, target, raw_host):
     ram = backends.ram(guest)
     target.export(ram)

@@ -163,6 +163,7 @@ def test_the_volume_changes_its_mode_while_data_comes(guest, target, raw_host, r
     assert backends.holds(guest, path, data)
 
 
+@pytest.mark.kernels("debug")
 def test_an_aborted_write_gives_its_packets_back(guest, target, raw_host, rng):
     path = export_buffered(guest, target)
     host = raw_host()

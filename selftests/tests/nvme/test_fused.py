@@ -52,6 +52,7 @@ def test_it_writes_only_what_matched(guest, target, raw_host, rng):
 
 
 @over(TCP, SIW)
+@pytest.mark.kernels("debug")
 def test_wrong_orders_and_lone_halves(queue):
     read, beyond = nvme.read(0, 512), 1 << 40
     large = compare_and_write(0, OLD * 2, NEW * 2)

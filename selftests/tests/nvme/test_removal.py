@@ -86,6 +86,7 @@ def test_success_means_that_the_write_has_landed(guest, target, raw_host, disk, 
     assert backends.holds(guest, disk, DATA)
 
 
+@pytest.mark.kernels("debug")
 def test_each_later_step_waits_after_one_was_killed(guest, target, raw_host, disk):
     hold_a_write(guest, raw_host())
     target.configure(unlink(OTHER_NQN), f"rmdir {namespace_path(2)}")
@@ -186,6 +187,7 @@ def test_removal_writes_out_what_was_cached(guest, target, raw_host):
     reader.wait()
 
 
+@pytest.mark.kernels("debug")
 def test_denying_a_host_ends_only_that_host(guest, target, raw_host, disk):
     denied, elsewhere = raw_host(), raw_host(nqn=OTHER_NQN)
     stays = raw_host(host=OTHER_HOST)
@@ -201,6 +203,7 @@ def test_denying_a_host_ends_only_that_host(guest, target, raw_host, disk):
     assert stuck.run(nvme.read(0, 4096)).data == DATA
 
 
+@pytest.mark.kernels("debug")
 def test_a_mask_fails_the_write_that_still_awaits_its_data(guest, target, raw_host, disk):
     host = raw_host()
     queue = host.io_queue()

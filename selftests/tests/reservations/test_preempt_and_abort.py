@@ -55,6 +55,7 @@ def start_fencing(survivor):
 
 
 @pytest.mark.parametrize("fate", ["alive", "dead"])
+@pytest.mark.kernels("debug")
 def test_it_waits_for_a_write_at_the_backend(guest, target, raw_host, gate, fate):
     target.configure(namespace("null:1M", 2))
     victim, survivor = cluster(raw_host)
@@ -91,6 +92,7 @@ def test_the_wait_holds_up_nothing_else(guest, target, raw_host, gate):
     assert held.status == Status.SUCCESS
 
 
+@pytest.mark.kernels("debug")
 def test_it_drops_a_write_that_waits_for_its_data(guest, target, raw_host):
     ram = backends.ram(guest)
     target.export(ram, backends.ram(guest, 1), resv_enable=1)

@@ -232,6 +232,7 @@ def test_the_log_changes_under_load(vm, log):
     assert not any(vm.signalled_error(ring, 0) for ring in vm.rings)
 
 
+@pytest.mark.kernels("debug")
 def test_a_read_into_memory_that_is_removed_meanwhile(guest, vm, log):
     """The smaller log has no room for its pages, and the VMM no longer needs them."""
     added = Buffer(2 * HIGH, PAGE)
@@ -252,6 +253,7 @@ def test_a_read_into_memory_that_is_removed_meanwhile(guest, vm, log):
     assert not vm.signalled_error(vm.first_queue, 0)
 
 
+@pytest.mark.kernels("debug")
 def test_a_log_that_is_switched_off_is_left_alone(guest, vm, log):
     start_load(vm)
     for unmap in (False, True, False):

@@ -43,6 +43,7 @@ def test_firmware_starts_some_small_queues_at_every_boot(guest, hypervisor, kind
         vm.stop()
 
 
+@pytest.mark.kernels("debug")
 def test_pausing_under_load_loses_nothing(guest, hypervisor, kind):
     hypervisor.configure(endpoints.disk(kind, backends.null_blk(guest)))
     vm = hypervisor.attach(kind, queues=2)
@@ -55,6 +56,7 @@ def test_pausing_under_load_loses_nothing(guest, hypervisor, kind):
 
 
 @pytest.mark.parametrize("memory", [Memory.PRIVATE, Memory.SHARED], ids=["private", "shared"])
+@pytest.mark.kernels("debug")
 def test_memory_comes_and_goes_under_load(guest, hypervisor, memory, rng):
     for index, kind in enumerate(endpoints.TYPES):
         hypervisor.configure(endpoints.disk(kind, backends.ram(guest, index)))
@@ -96,6 +98,7 @@ def test_reads_survive_the_eviction_of_guest_pages(guest, hypervisor, kind, rng)
     assert vm.read(len(data), len(data)) == data
 
 
+@pytest.mark.kernels("debug")
 def test_a_slow_backend_is_drained_by_reset_pause_and_kill(guest, hypervisor):
     device = backends.ram(guest)
     guest.run(f"printf %4096s | dd of={device} oflag=direct bs=4K iflag=fullblock")
@@ -185,6 +188,7 @@ def test_a_ring_that_dropped_a_reply_is_not_resumed(guest, hypervisor):
     assert vm.read(0, 512) == b"w" * 512
 
 
+@pytest.mark.kernels("debug")
 def test_disabling_is_interruptible_and_cuts_a_job_short(guest, hypervisor, kind):
     """A misaligned write is copied, a piece at a time. Only the first is at the backend."""
     device, folder = backends.ram(guest), endpoints.folder(kind)
@@ -206,6 +210,7 @@ def test_disabling_is_interruptible_and_cuts_a_job_short(guest, hypervisor, kind
     assert backends.holds(guest, device, pattern(MIB, 1) + bytes(MIB))
 
 
+@pytest.mark.kernels("debug")
 def test_removing_a_disk_under_load_and_unloading(guest, hypervisor, kind):
     device = backends.null_blk(guest)
     for index, removal in enumerate((write(".", enable=0), 'cd ..; rmdir "$OLDPWD"')):

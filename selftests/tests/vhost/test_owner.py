@@ -67,6 +67,7 @@ def test_a_closed_userfaultfd_turns_no_write_into_zeroes(guest, hypervisor, kind
         assert backends.holds(guest, device, data + data)
 
 
+@pytest.mark.kernels("debug")
 def test_an_io_uring_does_not_keep_a_dead_vmms_device(guest, hypervisor, kind):
     vm = hypervisor.serve(kind, backends.linear(guest, backends.ram(guest)))
     attached = f"{endpoints.ROOT}/{kind}/{endpoints.name(kind)}/attached"

@@ -4,6 +4,8 @@
 import struct
 import time
 
+import pytest
+
 from selftests.lib import backends, blkfast
 from selftests.lib.target import KIB, make, write
 from selftests.lib.vhost import endpoints
@@ -76,6 +78,7 @@ def test_a_server_can_stop_the_control_ring_while_a_reset_waits_for_an_offline_l
     vm.ping()
 
 
+@pytest.mark.kernels("debug")
 def test_an_offline_disk_does_not_hold_up_its_removal(hypervisor, kind):
     vm = offline_disk(hypervisor, kind, "/nonexistent")
     request = vm.start_read(0, [vm.allocate(512)])
@@ -94,6 +97,7 @@ def test_qos_and_buffering_change_under_load(guest, hypervisor, kind):
     vm.finish_load()
 
 
+@pytest.mark.kernels("debug")
 def test_removal_waits_for_the_disk_and_holds_up_no_other(guest, hypervisor, kind, rng):
     disk, data = backends.linear(guest, backends.ram(guest)), rng.randbytes(4096)
     vm = hypervisor.serve(kind, disk)
