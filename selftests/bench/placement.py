@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
 """What balancing gains on eight CPUs below full load, and how soon it follows a step."""
 
-import math
 import re
 import statistics
 import time
@@ -20,12 +19,13 @@ from .targets import OURS, Target
 
 CPUS = 8
 LOAD = LOADS["wide-read"]
-INSTRUCTIONS_PER_SECOND = 10**9 / 8  # of the guest's clock, by rig.ICOUNT
+INSTRUCTIONS_PER_SECOND = 10**9 >> rig.SHIFT  # of the guest's clock
 COST_GOAL, STEP_GOAL_MS = 0.7, 100
 # The peaks of connecting are forgotten in this time, and the queues have gathered.
 SETTLE_SECONDS = 12
 WINDOW_SECONDS = 5
-CALIBRATIONS = STEPS = 3
+CALIBRATIONS, STEPS = 2, 3
+RATE_BEFORE_STEP = 200
 START_TRACING = f"""
 cd {TRACING}
 echo p:arrival blkfast:blkfast_move_claim >kprobe_events
@@ -53,44 +53,48 @@ def _at_rate(guest: Guest, wanted: float) -> tuple[Load, float]:
         (began, first), (ended, last) = marks
         return (last - first) / (ended - began)
 
-    load = replace(LOAD, rate=round(wanted / 2))
+    load = replace(LOAD, rate=round(wanted / 3))
     for _ in range(CALIBRATIONS):
-        # The root damps the step, because the guest's clock slows as the rate rises.
-        load = replace(load, rate=round(load.rate * math.sqrt(wanted / seen(load))))
+        # Each read makes the guest's clock fall behind ours by about the same time.
+        load = replace(load, rate=round(1 / (1 / load.rate + 1 / wanted - 1 / seen(load))))
     return load, seen(load)
 
 
-def _cost(guest: Guest, load: Load, balance: bool) -> tuple[float, int]:
-    """The instructions for each read, and the number of pollers that have queues."""
+def _cost(guest: Guest, capacity: float, balance: bool) -> tuple[float, Row]:
+    """The instructions for each read, at a tenth of so many reads a second."""
     blkfast.configure(guest, balance=int(balance))
+    load, rate = _at_rate(guest, capacity / 10)
     with client.running(guest, OURS, load) as initiator:
-        time.sleep(SETTLE_SECONDS)
+        guest.run(f"sleep {SETTLE_SECONDS}")
         samples = []
         for _ in range(measure.WINDOWS):
             instructions, ios = measure.executed(guest), initiator.completed()
             time.sleep(WINDOW_SECONDS)
             samples.append((measure.executed(guest) - instructions) / (initiator.completed() - ios))
         host.say(f"balance {int(balance)}: {measure.Figure.of(samples)} instructions per I/O")
-        return statistics.median(samples), len(_pollers_in_use(guest))
+        cost = statistics.median(samples)
+        return cost, {
+            "Placement": "Balanced" if balance else "Fixed",
+            "Load": f"{rate / capacity:.1%}",
+            "Pollers": str(len(_pollers_in_use(guest))),
+            "Instructions": f"{cost:,.0f}",
+        }
 
 
-def _compare(guest: Guest, load: Load, share: float) -> Row:
-    (fixed, _), (balanced, pollers) = (_cost(guest, load, each) for each in (False, True))
-    return {
-        "Load": f"{share:.1%}",
-        "Fixed": f"{fixed:,.0f}",
-        "Balanced": f"{balanced:,.0f}",
-        "Pollers": str(pollers),
-        "Ratio": f"{balanced / fixed:.2f}",
-    } | verdict(f"{COST_GOAL}", balanced / fixed <= COST_GOAL)
+def _costs(guest: Guest) -> list[Row]:
+    blkfast.configure(guest, cpus=0)
+    capacity = INSTRUCTIONS_PER_SECOND / measure.cost(guest, OURS, LOAD).instructions.median
+    blkfast.configure(guest, cpus="")
+    (fixed, first), (balanced, second) = (_cost(guest, capacity, each) for each in (False, True))
+    ratio = balanced / fixed
+    return [first, second | {"Ratio": f"{ratio:.2f}"} | verdict(f"{COST_GOAL}", ratio <= COST_GOAL)]
 
 
 def _step(guest: Guest, load: Load) -> Row:
     """From a mark just before the step, until the last poller has got its first queue."""
     with client.running(guest, OURS, load) as initiator:
-        time.sleep(SETTLE_SECONDS)
+        guest.run(f"sleep {SETTLE_SECONDS}")
         before = _pollers_in_use(guest)
-        time.sleep(SETTLE_SECONDS)  # the listing has disturbed the guest
         guest.exchange(f": >{TRACING}/trace; echo step >{TRACING}/trace_marker")
         initiator.fill_queues()
         time.sleep(measure.WINDOW_SECONDS)
@@ -109,17 +113,15 @@ def run(kernel: str, targets: Sequence[Target], mode: rig.Mode) -> list[Table]:
     if OURS not in targets:
         return []
     with rig.boot(kernel, [OURS], mode, cpus=CPUS) as guest:
-        blkfast.configure(guest, cpus=0)
-        capacity = INSTRUCTIONS_PER_SECOND / measure.cost(guest, OURS, LOAD).instructions.median
-        blkfast.configure(guest, cpus="", balance=0)
-        tenth, rate = _at_rate(guest, capacity / 10)
-        costs = [_compare(guest, tenth, rate / capacity)]
+        costs = _costs(guest)
+    # The CPUs take turns on one clock. At this rate each of eight is as fast as the usual one.
+    with rig.boot(kernel, [OURS], mode, cpus=CPUS, shift=0) as guest:
         guest.run(START_TRACING)
-        steps = [_step(guest, tenth) for _ in range(STEPS)]
+        steps = [_step(guest, replace(LOAD, rate=RATE_BEFORE_STEP)) for _ in range(STEPS)]
     return [
         Table(
             f"Instructions per read on {CPUS} CPUs, at a share of one poller's capacity",
-            ("Load", "Fixed", "Balanced", "Pollers", "Ratio"),
+            ("Placement", "Load", "Pollers", "Instructions", "Ratio"),
             costs,
         ),
         Table("Pollers in use around a step to full load", ("Before", "After", "ms"), steps, 0),

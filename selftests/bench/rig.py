@@ -14,7 +14,7 @@ from . import client
 from .targets import OURS, Target
 
 EMULATION = ("-accel", "tcg,thread=single")
-ICOUNT = ("-icount", "shift=3")
+SHIFT = 3  # an instruction takes 2**SHIFT ns of the guest's clock
 CPU = "Nehalem"
 # The oldest with instructions for AES and GCM. Without them a cipher is nearly all the cost.
 CPU_WITH_AES = "Westmere"
@@ -82,16 +82,18 @@ def boot(
     files: dict[str, Path] | None = None,
     cpu: str = CPU,
     cpus: int = 1,
+    shift: int = SHIFT,
 ) -> Iterator[Guest]:
     """A guest in which the targets serve the disk."""
     target_core, load_core = cores()
     client.program()
+    icount = () if mode is Mode.REAL_TIME else ("-icount", f"shift={shift}")
     machine = Machine(
         kernel,
         cpus=cpus,
         product=OURS in targets,
         exclusive=True,
-        accelerator=(*EMULATION, "-cpu", cpu, *(() if mode is Mode.REAL_TIME else ICOUNT)),
+        accelerator=(*EMULATION, "-cpu", cpu, *icount),
         files=files or {},
     )
     with Guest(machine) as guest, contextlib.ExitStack() as placement:

@@ -108,6 +108,14 @@ static void spread(const struct pollers *all, struct blkfast_policy_poller *from
 	}
 }
 
+static bool is_fuller(const struct blkfast_policy_poller *a, const struct blkfast_policy_poller *b)
+{
+	/* A poller whose sources have fallen silent keeps its peak for a while. */
+	if (!a->nr_sources != !b->nr_sources)
+		return a->nr_sources;
+	return a->peak > b->peak;
+}
+
 /* The fullest poller of @node with room for @peak. An idle one has room for anything. */
 static struct blkfast_policy_poller *best_fit(const struct pollers *all, int node,
 					      unsigned int peak,
@@ -122,9 +130,7 @@ static struct blkfast_policy_poller *best_fit(const struct pollers *all, int nod
 		if (poller == except || poller->changed || poller->node != node ||
 		    (poller->peak + peak > BLKFAST_LOW_LOAD && !idle))
 			continue;
-		/* A poller whose sources have fallen silent keeps its peak for a while. */
-		if (!best || (!!poller->nr_sources != !!best->nr_sources ? poller->nr_sources :
-									   poller->peak > best->peak))
+		if (!best || is_fuller(poller, best))
 			best = poller;
 	}
 	return best;

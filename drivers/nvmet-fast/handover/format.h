@@ -95,7 +95,7 @@ struct saved_command {
 
 static_assert(sizeof(struct saved_ctrl) == 2680 && sizeof(struct saved_queue) == 32 &&
 	      sizeof(struct saved_command) == 72, "raise NVF_HANDOVER_VERSION");
-static_assert(NVMET_FAST_MAX_SOCKETS == NVF_MAX_QID + 1);
-static_assert(NVMET_FAST_NQN_SIZE == NVMF_NQN_SIZE + 1);
+static_assert(NVF_MAX_QID + 1 == NVMET_FAST_MAX_SOCKETS);
+static_assert(NVMF_NQN_SIZE + 1 == NVMET_FAST_NQN_SIZE);
 
 #endif

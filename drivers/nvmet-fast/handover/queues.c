@@ -54,7 +54,7 @@ int nvf_call_ctrl_queue(struct nvf_ctrl *ctrl, u16 qid,
 	return call.result;
 }
 
-static void for_each_ctrl(void (*fn)(struct nvf_ctrl *ctrl, void *data), void *data)
+static void visit_ctrls(void (*fn)(struct nvf_ctrl *ctrl, void *data), void *data)
 {
 	struct nvf_subsys *subsys;
 	struct nvf_ctrl *ctrl;
@@ -97,7 +97,7 @@ unsigned int nvf_pause_queues(bool admin)
 {
 	struct pause pause = { .admin = admin };
 
-	for_each_ctrl(pause_ctrl, &pause);
+	visit_ctrls(pause_ctrl, &pause);
 	return pause.nr_busy;
 }
 
@@ -124,5 +124,5 @@ static void resume(struct nvf_ctrl *ctrl, void *unused)
 
 void nvf_resume_queues(void)
 {
-	for_each_ctrl(resume, NULL);
+	visit_ctrls(resume, NULL);
 }

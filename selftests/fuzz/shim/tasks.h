@@ -8,6 +8,7 @@
 #define HZ			1000
 #define MSEC_PER_SEC		1000L
 #define NSEC_PER_MSEC		1000000L
+#define NSEC_PER_SEC		1000000000L
 #define msecs_to_jiffies(ms)	((unsigned long)(ms))
 #define local_clock()		(jiffies * NSEC_PER_MSEC + 1)	/* never 0 */
 #define ktime_get_real_ns()	0ULL
@@ -29,11 +30,20 @@ extern int shim_must_not_sleep;
 #define might_sleep()	assert(!shim_must_not_sleep)
 #define cond_resched	might_sleep
 
+struct nsproxy {
+	struct net *net_ns;
+};
+
+struct task_struct {
+	struct nsproxy *nsproxy;
+};
+
 /* There is one CPU, and every message to a poller takes the way from another task. */
 #define per_cpu_ptr(p, ...)	(p)
-#define current			NULL
+#define current			(&(struct task_struct){ &(struct nsproxy){} })
 #define in_task()		false
 #define __llist_add(...)	abort()
+#define llist_for_each_entry_safe(pos, next, ...)	for (pos = next = NULL, abort(); pos;)
 
 /* It serves as a spinlock too. */
 struct mutex {

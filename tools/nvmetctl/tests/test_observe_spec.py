@@ -20,6 +20,13 @@ def c_name(*words):
     return "_".join(words).replace("-", "_").upper()
 
 
+def numbered(attributes):
+    number = 0
+    for attribute in attributes:
+        number = attribute.get("value", number + 1)
+        yield number, attribute
+
+
 def header_constants():
     code = re.sub(r"/\*.*?\*/", "", HEADER, flags=re.DOTALL)
     constants = dict(re.findall(r'#define (BLKFAST_\w+)\s+"?(\w+)', code))
@@ -42,7 +49,7 @@ def spec_constants():
         for value, entry in enumerate(definition.get("entries", ())):
             yield c_name(definition["name-prefix"] + entry["name"]), value
     for name, attributes in SETS.items():
-        for value, attribute in enumerate(attributes, 1):
+        for value, attribute in numbered(attributes):
             yield c_name("blkfast-a", name, attribute["name"]), value
     for value, operation in enumerate(OPERATIONS, 1):
         yield c_name("blkfast-cmd", operation["name"]), value
@@ -76,7 +83,7 @@ def decoder_for(attribute):
 @pytest.mark.parametrize("operation", OPERATIONS, ids=lambda operation: operation["name"])
 def test_python_decodes_every_attribute_as_specified(operation):
     name = operation["attribute-set"]
-    attributes = {n: each for n, each in enumerate(SETS[name], 1) if each["type"] != "pad"}
+    attributes = {n: each for n, each in numbered(SETS[name]) if each["type"] != "pad"}
     assert records.LAYOUTS[getattr(records, name.title())] == [
         (each["name"].replace("-", "_"), number, decoder_for(each))
         for number, each in attributes.items()

@@ -28,12 +28,13 @@ def screen(records, width=80, height=24):
 
 
 def test_poller_rates():
-    old = poller(busy_ns=10**9, sleeps=10, requests=100, batches=(100, *[0] * 9))
+    old = poller(busy_ns=10**9, sleeps=10, requests=100, batches=(100, *[0] * 9), moves_in=1)
+    batches, moves = (100, 0, 50, *[0] * 7), {"moves_in": 4, "moves_out": 2}
     new = poller(
-        busy_ns=2 * 10**9, spin_ns=10**8, sleeps=30, requests=500, batches=(100, 0, 50, *[0] * 7)
+        busy_ns=2 * 10**9, spin_ns=10**8, sleeps=30, requests=500, batches=batches, **moves
     )
     assert over_two_seconds([old], [new]).pollers == [
-        rates.PollerRates(0, False, 1, 0.5, 0.05, 10, 200, 8)
+        rates.PollerRates(0, 1, 0.5, 0.05, 10, 200, 8, 3, 2)
     ]
 
 

@@ -68,7 +68,7 @@ class Device:
     def pause(self, admin: bool, seconds: float) -> int:
         """Return the number of queues that have not paused in that time."""
         argument = bytearray(PAUSE_ARGUMENT.pack(PAUSE_ADMIN * admin, round(seconds * 1000)))
-        return fcntl.ioctl(self._descriptor, PAUSE, argument)
+        return int(fcntl.ioctl(self._descriptor, PAUSE, argument))
 
     def save(self, nqn: str, controller: int) -> Saved:
         size = FIRST_STATE_BYTES

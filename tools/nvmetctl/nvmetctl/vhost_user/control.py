@@ -36,7 +36,7 @@ def _answer(client: socket.socket, failure: object = "") -> None:
 
 
 def _wait_for_the_end(client: socket.socket, stop: int) -> None:
-    select.select([client, stop], [], [])
+    select.select([client.fileno(), stop], [], [])
     # A reload that was killed has left the disks half set up, until the next command finishes it.
     while system.path(system.RELOAD_FILE).exists():
         if select.select([stop], [], [], RECHECK_SECONDS)[0]:
@@ -49,7 +49,7 @@ def serve(
     stop: int,
 ) -> None:
     """Take one client after another, until the descriptor `stop` is readable."""
-    while stop not in select.select([listening, stop], [], [])[0]:
+    while stop not in select.select([listening.fileno(), stop], [], [])[0]:
         with listening.accept()[0] as client:
             try:
                 with paused():
