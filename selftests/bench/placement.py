@@ -76,7 +76,6 @@ def _cost(guest: Guest, capacity: float, balance: bool) -> tuple[float, Row]:
         return cost, {
             "Placement": "Balanced" if balance else "Fixed",
             "Load": f"{rate / capacity:.1%}",
-            "Pollers": str(len(_pollers_in_use(guest))),
             "Instructions": f"{cost:,.0f}",
         }
 
@@ -121,7 +120,7 @@ def run(kernel: str, targets: Sequence[Target], mode: rig.Mode) -> list[Table]:
     return [
         Table(
             f"Instructions per read on {CPUS} CPUs, at a share of one poller's capacity",
-            ("Placement", "Load", "Pollers", "Instructions", "Ratio"),
+            ("Placement", "Load", "Instructions", "Ratio"),
             costs,
         ),
         Table("Pollers in use around a step to full load", ("Before", "After", "ms"), steps, 0),
