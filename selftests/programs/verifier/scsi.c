@@ -19,6 +19,7 @@
 #define COMPARE_AND_WRITE	0x89
 #define FUA			0x08
 #define MISCOMPARE		0x0e
+#define BUSY			0x08
 
 #define SCRATCH_BYTES		(2 * BLOCK_BYTES)
 /* The start of VPD page 83h, up to the end of its first designator. */
@@ -128,6 +129,11 @@ bool scsi_advance(const struct request *request, const struct virtio_scsi_cmd_re
 	bool differs = failed && response->sense[2] == MISCOMPARE;
 	enum stage stage = stages[request->slot]++;
 
+	/* These commands need memory, and a guest repeats them if there was none. */
+	if (response->status == BUSY && stage != PLAIN && stage != READ_OLD && stage != STAGE) {
+		stages[request->slot] = stage >= IDENTIFY ? IDENTIFY : READ_OLD;
+		return true;
+	}
 	if (failed && !differs) {
 		snprintf(error, ERROR_SIZE, "response %u, status %u, sense %x/%02x/%02x",
 			 response->response, response->status, response->sense[2],
