@@ -27,6 +27,18 @@ def reload(guest: Guest, options: str = "") -> dict[str, Any]:
     return outcome
 
 
+def patched(guest: Guest, patch: str) -> str:
+    """The command line of a reload that runs after a change to one of its functions."""
+    guest.run(f"""cat >/var/tmp/patched.py <<'END'
+import os
+from nvmetctl.cli import main
+from nvmetctl.kernel import builds, handover
+{patch}
+main()
+END""")
+    return f"{PYTHON} /var/tmp/patched.py reload"
+
+
 def assert_hosts_noticed_nothing(guest: Guest) -> None:
     log = guest.run("dmesg")
     assert not HOST_TROUBLE.search(log), log

@@ -12,7 +12,7 @@ from selftests.lib import backends, cluster, reloading
 from selftests.lib import rawcommands as nvme
 from selftests.lib.cluster import Node, Type
 from selftests.lib.rawhost import Closed
-from selftests.lib.reloading import LOADED_BUILD, OTHER_BUILD, PYTHON, reload
+from selftests.lib.reloading import LOADED_BUILD, OTHER_BUILD, reload
 from selftests.lib.target import (
     HOST_NQN,
     KIB,
@@ -41,15 +41,7 @@ def refusal(guest, options=""):
 
 
 def reload_with(guest, patch):
-    """Run the command after a change to one of its functions."""
-    guest.run(f"""cat >/var/tmp/patched.py <<'END'
-import os
-from nvmetctl.cli import main
-from nvmetctl.kernel import builds, handover
-{patch}
-main()
-END""")
-    return guest.attempt(f"{PYTHON} /var/tmp/patched.py reload", 300)
+    return guest.attempt(reloading.patched(guest, patch), 300)
 
 
 def test_a_vm_that_holds_the_device_is_named(guest, hypervisor):
@@ -216,3 +208,11 @@ def test_udev_keeps_a_copy_of_the_modules_that_load(guest):
         guest.wait_for(f"[ -f /run/nvmet-fast/modules/$({LOADED_BUILD})/vhost-fast.ko ]", 120)
     finally:
         guest.run(f"rm {rules}; udevadm control --reload; udevadm settle")
+
+
+def test_clear_does_not_take_a_reload_for_a_stopped_target(guest, target):
+    target.export("null:1G")
+    patch = f"builds.load_installed = lambda modules: ({KILL['both']})"
+    assert reload_with(guest, patch).status
+    guest.run("nvmetctl clear --yes", 300)
+    assert NQN not in guest.run("nvmetctl show 2>&1", 300)

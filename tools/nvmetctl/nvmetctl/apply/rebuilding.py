@@ -20,6 +20,7 @@ from . import execute, state
 from .converge import Target
 
 INSTANCE = "pollers/reservations_instance"
+BEGUN = "reload-begun"
 MAX_CLOSING = 64  # disks at a time, each of which waits for a few grace periods
 
 
@@ -55,6 +56,15 @@ def blueprint(target: Target) -> Blueprint:
 
 def record(before: Blueprint) -> None:
     system.replace_file(system.path(system.RELOAD_FILE), json.dumps(vars(before)).encode())
+    state.file(BEGUN).touch()
+
+
+def last_begun() -> int:
+    """A number that changes before a reload takes the target down."""
+    try:
+        return state.file(BEGUN).stat().st_mtime_ns
+    except OSError:
+        return 0
 
 
 def is_unfinished() -> bool:

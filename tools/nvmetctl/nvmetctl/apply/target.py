@@ -2,15 +2,24 @@
 """Getting at the target: for looking, or under the lock for changing it."""
 
 import contextlib
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from typing import TypeVar
 
 from ..config import flat, validate
 from ..config.model import Config
 from ..kernel import configfs
 from ..lib import output
-from ..lib.errors import Incomplete, Invalid, itemize
+from ..lib.errors import Error, Incomplete, Invalid, itemize
 from . import draining, journal, readiness, rebuilding, state
 from .converge import Outcome, Prepared, Target
+
+T = TypeVar("T")
+
+
+def exists(is_loaded: Callable[[], bool] = configfs.is_loaded) -> bool:
+    """A target that a reload has taken down will serve again, so it must not pass for stopped."""
+    # The reload may end between the first two questions.
+    return is_loaded() or rebuilding.is_unfinished() or is_loaded()
 
 
 def finish_interrupted() -> None:
@@ -29,6 +38,21 @@ def read() -> Target:
     """The target, for looking at. It waits only for a reload, and not for a hung change."""
     finish_interrupted()
     return Target(configfs.open_tree())
+
+
+def between_reloads(look: Callable[[], T]) -> T:
+    """Look without the lock, and again if a reload has begun meanwhile."""
+    while True:
+        before = rebuilding.last_begun()
+        finish_interrupted()
+        try:
+            found = look()
+        except (Error, OSError):
+            if rebuilding.last_begun() == before:
+                raise
+        else:
+            if rebuilding.last_begun() == before:
+                return found
 
 
 @contextlib.contextmanager

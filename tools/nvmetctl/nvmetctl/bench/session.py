@@ -176,7 +176,6 @@ class Session:
         self, point: Point, disks: dict[str, Sequence[str]]
     ) -> Iterator[Sequence[hosts.Host]]:
         with self._stage.journal.section():
-            # Before connecting, since a connection stays with its first poller.
             if point.pollers:
                 self._stage.confine_pollers(point.pollers)
             if CASES[point.case].in_guests:

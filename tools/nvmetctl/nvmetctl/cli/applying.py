@@ -269,9 +269,9 @@ def _retry(names: Collection[str] | None, as_json: bool) -> None:
 def _watch(as_json: bool) -> None:
     """Retry only disks that have changed, since opening one makes udev restart this command."""
     pause, polling = POLL_SECONDS[0], False
-    while configfs.is_loaded():
-        with state.lock():
-            pending = state.load(configfs.open_tree()).waiting_volumes
+    while target.exists():
+        with target.locked_tree(load=False) as tree:
+            pending = state.load(tree).waiting_volumes
         # Without the lock, since a disk may hang.
         survey = Survey()
         survey.look_at(each.subject for each in pending.values())
@@ -338,7 +338,7 @@ def clear(yes: bool, keep_attached: bool, force: bool, dry_run: bool, as_json: b
     if configfs.is_loaded() and dry_run:
         prepared, kept = _clear_plan(Target(configfs.open_tree()), force)
         steps = prepared.steps
-    elif configfs.is_loaded():
+    elif not dry_run and target.exists():
         with target.locked(load=False, needs_space=False) as locked:
             locked.state.loaded.clear()
             prepared, kept = _clear_plan(locked, force)

@@ -228,7 +228,7 @@ def standby(nqn: str) -> None:
     the last write has landed. If it fails, repeat it or power this head off before you activate
     the other. With --force it also stops a subsystem that is not paired, or does not exist.
     """
-    if common.is_forced() and not configfs.has_nvme_module():
+    if common.is_forced() and not target.exists(configfs.has_nvme_module):
         return
     with target.locked(load=False, needs_space=False) as locked:
         if not common.is_forced():
@@ -253,7 +253,14 @@ def check(nqn: str, disk_timeout: int) -> None:
     an active head has a namespace that waits, no port, or a disk that hangs or cannot be read;
     and if writes can still land from a head that is not active.
     """
-    seen = target.read() if configfs.has_nvme_module() else None
-    output.say(health.role(seen, nqn) if seen else health.ABSENT)
-    if seen and (faults := health.faults(seen, nqn, disk_timeout)):
+
+    def look() -> tuple[str, list[str]]:
+        if not configfs.has_nvme_module():
+            return health.ABSENT, []
+        seen = target.read()
+        return health.role(seen, nqn), health.faults(seen, nqn, disk_timeout)
+
+    role, faults = target.between_reloads(look)
+    output.say(role)
+    if faults:
         raise Error("\n  ".join(faults))

@@ -11,7 +11,6 @@ from ..apply.editing import Edit
 from ..config import slices, values
 from ..config.model import Namespace, Volume
 from ..config.slices import Slice
-from ..kernel import configfs
 from ..lib import output
 from ..lib.errors import Error
 from ..local import devices
@@ -121,7 +120,7 @@ def split(
             owners = [_serve(edit, path, nqn, str(kind), settings) for path in paths]
     else:
         # The same list may be asked for again when some of it is served.
-        served = target.read().intended().served() if configfs.is_loaded() else {}
+        served = target.read().intended().served() if target.exists() else {}
         own = {part[:2] for part in parts}
         others = {
             name: each

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from ..apply import drift, learned, readiness, target
 from ..config import flat
 from ..config.model import Config
-from ..kernel import configfs
 from ..lib import system
 from ..lib.errors import Error
 from ..local import devices, holders
@@ -53,7 +52,7 @@ def _started(running: Config) -> Iterator[Finding]:
 
 
 def configuration() -> Iterator[Finding]:
-    seen = target.read() if configfs.is_loaded() else None
+    seen = target.read() if target.exists() else None
     running = seen.intended() if seen else Config()
     faults = list(_started(running))
     for name, pending in seen.state.waiting_volumes.items() if seen else ():
