@@ -7,6 +7,7 @@
  */
 #define _GNU_SOURCE
 #include <err.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <linux/aio_abi.h>
 #include <poll.h>
@@ -92,6 +93,8 @@ static void scan_lun_0(void)
 	if (mount("sys", "/sys", "sysfs", 0, NULL))
 		err(1, "FAILED to mount /sys");
 	fd = open("/sys/class/scsi_host/host0/scan", O_WRONLY);
+	if (fd < 0 && errno == ENOENT)
+		return;
 	if (fd < 0 || dprintf(fd, "0 1 0") < 0)
 		err(1, "FAILED to scan");
 }
