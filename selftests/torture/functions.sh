@@ -121,3 +121,16 @@ controllers() {
 		echo "controller ${folder##*/} ${address%%,*} ${state// /-} $id $((reads + writes))"
 	done 2>/dev/null
 }
+
+# An initiator that is deleting a controller ignores the loss of its connection, so the commands in
+# flight end only by their timeout. The controllers that replace these get the long one again.
+let_rdma_commands_time_out() {
+	local controller path
+
+	for controller in /sys/class/nvme/*; do
+		[ "$(<"$controller/transport")" = rdma ] || continue
+		for path in "$controller"/nvme*n*/queue/io_timeout; do
+			put "$path" 30000
+		done
+	done
+}

@@ -41,6 +41,8 @@ class Step:
             f"(\nsleep {event.delay}\n{event.disturbance.script}\n) &\njobs+=($!)"
             for event in self.events
         ]
+        if any(event.disturbance.unplugs for event in self.events):
+            jobs.insert(0, "let_rdma_commands_time_out")
         return "\n".join([*jobs, 'for job in "${jobs[@]}"; do wait $job; done'])
 
 
