@@ -30,6 +30,7 @@ def test_isolated_cpus_have_pollers_only_if_named(guest, target, raw_host):
     blkfast.configure(guest, cpus="")
     assert state() == ("", [0, 1])
 
+    blkfast.configure(guest, balance=0)
     host = raw_host()
     for _ in range(4):
         host.io_queue().run(nvme.read(0, 512))
