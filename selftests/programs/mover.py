@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Move a random queue to another poller every few milliseconds, until SIGTERM.
+"""Move one random queue after another to a new poller, until SIGTERM.
 
 It then prints the number of moves of each transport.
 """
