@@ -3,17 +3,22 @@
 
 import json
 import re
+import time
 from typing import Any
 
 from selftests.lab import image
 from selftests.lab.vm import Guest
-from selftests.lib.target import make
+from selftests.lib import rawcommands as nvme
+from selftests.lib.rawhost import Queue, Reply
+from selftests.lib.target import NQN, make
 from selftests.lib.vhost import endpoints
 
 OTHER_BUILD = "0123456789ab"
 LOADED_BUILD = "cat /sys/module/blkfast/parameters/build"
 FILES = "{blkfast,nvmet-fast,nvmet-fast-tcp,nvmet-fast-rdma,vhost-fast}.ko"
 PYTHON = f"PYTHONPATH=/{image.SITE_PACKAGES}:/src/tools/nvmetctl python3"
+SCENARIO = f"{PYTHON} -m tests.vhost_user_in_guest"
+HANDOVER = f"{PYTHON} /src/selftests/programs/handover.py {NQN}"
 # What the stock initiator says when a connection, a command or a keep-alive fails.
 HOST_TROUBLE = re.compile(
     r"nvme\d.*(reset|recovery|[Rr]econnect|timeout|failed|Removing|digest)|I/O error"
@@ -21,9 +26,8 @@ HOST_TROUBLE = re.compile(
 
 
 def reload(guest: Guest, options: str = "") -> dict[str, Any]:
-    outcome: dict[str, Any] = json.loads(
-        guest.run(f"nvmetctl reload --json {options} 2>/tmp/notes || cat /tmp/notes", 300)
-    )
+    command = f"nvmetctl reload --json {options} 2>/tmp/notes || {{ cat /tmp/notes; false; }}"
+    outcome: dict[str, Any] = json.loads(guest.run(command, 300))
     return outcome
 
 
@@ -37,6 +41,16 @@ from nvmetctl.kernel import builds, handover
 main()
 END""")
     return f"{PYTHON} /var/tmp/patched.py reload"
+
+
+def flush_until_one_is_held(queue: Queue) -> list[Reply]:
+    """Wait for a queue to start pausing. The last of the replies is outstanding."""
+    replies = queue.submit(nvme.flush())
+    while not queue.quiet(5):
+        queue.wait(replies[-1])
+        time.sleep(0.5)
+        replies += queue.submit(nvme.flush())
+    return replies
 
 
 def assert_hosts_noticed_nothing(guest: Guest) -> None:
@@ -76,20 +90,25 @@ class Installation:
         self._guest.run(f"umount {self._folder}")
 
 
+def add_endpoint(guest: Guest, kind: str, device: str) -> None:
+    """Make the endpoint `vm`, which the scenarios use."""
+    folder = f"{endpoints.ROOT}/{kind}/vm"
+    disk = f"{folder}/luns/0" if kind == "scsi" else folder
+    guest.run(f"""
+        modprobe vhost-fast
+        {f"mkdir {folder}" * (kind == "scsi")}
+        {make(disk, device_path=device, enable=1)}
+    """)
+
+
 class Vm:
     """A model of QEMU that verifies data through a `vhost serve` of its own."""
 
     def __init__(self, guest: Guest, kind: str, device: str) -> None:
         self._guest, self._rounds = guest, f"/var/tmp/rounds-{kind}"
-        folder = f"{endpoints.ROOT}/{kind}/vm"
-        disk = f"{folder}/luns/0" if kind == "scsi" else folder
-        guest.run(f"""
-            modprobe vhost-fast
-            {f"mkdir {folder}" * (kind == "scsi")}
-            {make(disk, device_path=device, enable=1)}
-            : >{self._rounds}
-        """)
-        self._job = guest.start(f"{PYTHON} -m tests.vhost_user_in_guest until_stopped {kind}")
+        add_endpoint(guest, kind, device)
+        guest.run(f": >{self._rounds}")
+        self._job = guest.start(f"{SCENARIO} until_stopped {kind}")
         self.progress()
 
     def progress(self) -> None:

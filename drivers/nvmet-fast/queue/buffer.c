@@ -69,12 +69,12 @@ bool nvf_req_get_capsule_buffer(struct nvf_req *req)
 	if (likely(req->buf))
 		return true;
 	/*
-	 * A fused half that had the spare would keep its partner from being read, and a command
-	 * that a pause holds would keep every later one.
+	 * A fused half that had the spare would keep its partner from being read, and a pause
+	 * cannot hold a command that has it.
 	 */
-	if (READ_ONCE(queue->pausing) ||
-	    (queue->conn.admitted && req->cmd.common.flags & NVF_FUSE_BITS &&
-	     !nvf_account_at_hard_limit(queue->ctrl->account)))
+	if (queue->conn.admitted &&
+	    (READ_ONCE(queue->pausing) || req->cmd.common.flags & NVF_FUSE_BITS) &&
+	    !nvf_account_at_hard_limit(queue->ctrl->account))
 		req->buf = blkfast_cache_alloc_over_limit(&queue->conn.cache, req->len);
 	if (req->buf)
 		return true;

@@ -7,13 +7,14 @@ import time
 import pytest
 
 from selftests.bench.measure import available_kib
-from selftests.lib import backends
+from selftests.lib import backends, blkfast
 from selftests.lib import rawcommands as nvme
 from selftests.lib.keys import wait_for_log
 from selftests.lib.peers import eventually
 from selftests.lib.rawcommands import Feature
+from selftests.lib.reloading import HANDOVER, flush_until_one_is_held
 from selftests.lib.small import MACHINE
-from selftests.lib.target import KIB, MIB, link, namespace, port, subsystem
+from selftests.lib.target import KIB, MIB, link, namespace, port, service, subsystem
 from selftests.lib.vhost import endpoints
 
 pytestmark = MACHINE
@@ -106,6 +107,26 @@ def test_data_withheld_on_many_queues(target, peer, memory):
         assert time.monotonic() < deadline
         if not queue.quiet(0.01):
             queue.step()
+    assert not any(reply.status for reply in replies)
+
+
+@pytest.mark.kernels("stable")
+def test_commands_that_a_pause_holds(guest, target, raw_host, memory):
+    size = 64 * KIB
+    target.configure(subsystem(), namespace("null:16M"), port(param_inline_data_size=size), link())
+    queue = raw_host().io_queue(1024)
+    # A queue reads on for as long as this write lacks its data.
+    replies = queue.submit(nvme.write(0, bytes(size), block=4096))
+    r2t = queue.receive()
+    handing_over = guest.start(f"{HANDOVER} 1 0")
+    replies += flush_until_one_is_held(queue)
+    replies += queue.submit(*[nvme.write(0, bytes(size), block=4096, in_capsule=True)] * 1000)
+    guest.wait_for(f"ss -Htn sport {service(1)} | awk '$2 {{ exit 1 }}'")
+    held = sum(each["buffer_bytes"] for each in blkfast.dump(guest, "connections"))
+    assert memory / 16 < held < memory / 16 * 1.5 + 4 * MIB
+    queue.send(b"".join(queue.data_pdus(r2t)))
+    handing_over.finish()
+    queue.wait(*replies)
     assert not any(reply.status for reply in replies)
 
 

@@ -1,8 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
 """What a controller has when it is saved, it has when it is restored."""
 
-import time
-
 import pytest
 
 from selftests.lib import backends, blkfast, cluster
@@ -10,7 +8,7 @@ from selftests.lib import rawcommands as nvme
 from selftests.lib.cluster import Node, Type
 from selftests.lib.rawcommands import Feature, Log, Notice, Status
 from selftests.lib.rawhost import BOTH_DIGESTS
-from selftests.lib.reloading import PYTHON, reload
+from selftests.lib.reloading import HANDOVER, flush_until_one_is_held, reload
 from selftests.lib.target import (
     DISCOVERY_NQN,
     KIB,
@@ -24,7 +22,6 @@ from selftests.lib.target import (
 )
 
 LEAST_BUFFER_BYTES = 1024 * KIB
-HANDOVER = f"{PYTHON} /src/selftests/programs/handover.py {NQN}"
 
 
 @pytest.mark.kernels("stable")
@@ -82,13 +79,7 @@ def test_commands_that_came_before_a_started_writes_data(guest, target, raw_host
     replies = queue.submit(nvme.write(1000, large))
     r2t = queue.receive()
     handing_over = guest.start(f"{HANDOVER} 1 0")
-    # A flush is answered until the queue starts to pause.
-    replies += queue.submit(nvme.flush())
-    while not queue.quiet(5):
-        queue.wait(replies.pop())
-        head += 1
-        time.sleep(0.5)
-        replies += queue.submit(nvme.flush())
+    replies += flush_until_one_is_held(queue)
     held = [nvme.write(4000 + 32 * n, small) for n in range(LEAST_BUFFER_BYTES // len(small) + 4)]
     held += [*nvme.compare_and_write(0, bytes(512), new), nvme.write(2000, large)]
     replies += queue.submit(*held, nvme.read(4000, len(small)), nvme.Command(0x7F, 1))
