@@ -52,6 +52,29 @@ def test_a_vm_that_holds_the_device_is_named(guest, hypervisor):
     vm.ping()
 
 
+def test_a_scsi_reserve_that_comes_after_the_first_check_is_kept(guest, vms):
+    reloading.add_endpoint(guest, "scsi", backends.ram(guest))
+    vm = guest.start(f"exec env {reloading.SCENARIO} reserves_on_signal")
+    guest.wait_for("[ -e /var/tmp/ready ]", 300)
+    patch = f"""
+from nvmetctl.reload import procedure
+check = procedure.check
+procedure.check = lambda *given: (
+    check(*given),
+    os.system("kill -USR1 {vm.pid}; until [ -e /var/tmp/reserved ]; do sleep 0.1; done"),
+)[0]"""
+    late = reload_with(guest, patch)
+    assert late.status == 1 and "nothing was changed" in late.output
+    # The second refusal shows that the reservation has outlasted the pause.
+    for said in (late.output, refusal(guest, "--dry-run")):
+        assert "a VM has reserved it with SCSI's RESERVE" in said
+    guest.run(f"kill -USR1 {vm.pid}")
+    guest.wait_for("[ -e /var/tmp/released ]")
+    assert reload(guest)["vm_endpoints"] == 1
+    guest.run(f"kill -USR1 {vm.pid}")
+    vm.finish()
+
+
 def test_a_hung_disk_is_named_and_the_pause_ends(guest, target, raw_host):
     ram = backends.linear(guest, backends.ram(guest), "below")
     target.export(backends.linear(guest, ram), "null:1G", device_block_size=512)

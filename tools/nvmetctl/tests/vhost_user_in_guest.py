@@ -424,12 +424,26 @@ def until_stopped(kind):
         vmm.connect()
         vmm.start()
         while not Path("/var/tmp/stop").exists():
+            began = time.monotonic()
             load.submit()
             load.compare()
             with open(f"/var/tmp/rounds-{kind}", "a") as rounds:
                 rounds.write(".")
-            time.sleep(0.05)
+            time.sleep(min(time.monotonic() - began, 2))  # leaves a slow guest time for the rest
         assert not vmm.ended(0)
+
+
+def reserves_on_signal():
+    """After each command it makes a file in /var/tmp, and waits for SIGUSR1."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+    vmm = qemu("scsi")
+    with server("--type", "scsi"):
+        vmm.connect()
+        vmm.start()
+        for name, opcode in (("ready", 0x00), ("reserved", 0x16), ("released", 0x17)):
+            vmm.request_rings[0].run(opcode)
+            Path(f"/var/tmp/{name}").touch()
+            signal.sigwait([signal.SIGUSR1])
 
 
 def observed():

@@ -3,6 +3,7 @@
 
 import contextlib
 import errno
+import os
 import resource
 import signal
 import time
@@ -25,6 +26,7 @@ DISK_SECONDS = 10.0
 HOST_SECONDS = 1.0
 # Keep Alive is not answered from here on.
 ADMIN_SECONDS = 0.5
+NICE = -20
 
 WHY_NOT_SAVED = {
     errno.EBUSY: "its commands did not finish in time",
@@ -107,9 +109,21 @@ class Reload:
                 break
             if time.monotonic() > deadline:
                 raise Error(itemize(REFUSED, busy))
+        self._refuse_unless_servers_answer(deadline)
+
+    def _refuse_unless_servers_answer(self, deadline: float) -> None:
         failures = {each.endpoint: each.failure(deadline) for each in self._servers}
         if stuck := [f"vhost/{endpoint}: {why}" for endpoint, why in failures.items() if why]:
             raise Error(itemize(REFUSED, stuck))
+
+    def _close_vm_devices(self) -> None:
+        # A VM could send RESERVE until its rings stopped, and closing would end that silently.
+        scsi = any(each.kind == "scsi" for each in self._endpoints)
+        if scsi and (reserved := guards.volatile_reservations(netlink.snapshot())):
+            raise Error(itemize(REFUSED, reserved))
+        for server in self._servers:
+            server.close_devices()
+        self._refuse_unless_servers_answer(time.monotonic() + DISK_SECONDS)
 
     def _save(self, connected: list[Controller]) -> None:
         for each in connected:
@@ -170,6 +184,7 @@ class Reload:
         connected = controllers.group(netlink.snapshot().connections)
         began = time.monotonic()
         self._pause_io()
+        self._close_vm_devices()
         self._before.flush_errors = _write_back(self._target)
         rebuilding.record(self._before)
 
@@ -210,6 +225,9 @@ def check(target: Target, force: bool) -> list[Endpoint]:
 
 def run(target: Target, force: bool) -> Outcome:
     """Two processes have the lock, and if one is killed the other brings the target back."""
+    # On a busy machine, time spent waiting for a CPU would lengthen the pause.
+    with contextlib.suppress(PermissionError):
+        os.setpriority(os.PRIO_PROCESS, 0, NICE)
     endpoints = check(target, force)
     for ending in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):
         signal.signal(ending, signal.SIG_IGN)

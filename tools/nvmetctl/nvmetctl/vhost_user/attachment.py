@@ -63,7 +63,7 @@ class Attachment:
             device.close()
 
     def resume(self) -> None:
-        if self._attached:
+        if self._attached and not self._current:
             self._device().attach(self.config_call)
 
     def detach(self) -> None:

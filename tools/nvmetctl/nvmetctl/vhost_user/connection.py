@@ -71,13 +71,13 @@ class Connection:
             session.resume()
         except (ProtocolError, Error, OSError) as error:
             with contextlib.suppress(OSError):
-                session.pause()  # the socket must not end while a ring runs
+                session.close_device()  # the socket must not end while a ring runs
                 self.peer.socket.shutdown(socket.SHUT_RDWR)
             raise Error(f"{self._endpoint}: dropped {self.peer}: {error}") from None
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        """Close the device for a while. The control socket's thread calls this."""
+        """Stop the rings for a while. The control socket's thread calls this."""
         if not self._lock.acquire(timeout=PAUSE_LOCK_SECONDS):
             raise Error(f"{self._endpoint}: a message of {self.peer} is taking long")
         with contextlib.ExitStack() as afterwards:
@@ -86,6 +86,11 @@ class Connection:
                 afterwards.callback(self._resume, self._session)
                 self._session.pause()
             yield
+
+    def close_device(self) -> None:
+        """Only within paused(), whose end opens the device again."""
+        if self._session:
+            self._session.close_device()
 
     def _converse(self, session: Session, config_call: int) -> NoReturn:
         channel, events = Channel(self.peer.socket, self._stop), select.poll()

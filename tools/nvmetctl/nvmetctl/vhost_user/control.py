@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """The socket through which `nvmetctl reload` has a server let go of the module, and go on.
 
-Connecting pauses the server, and hanging up resumes it. It answers each with a line, which is empty
-or gives the reason for a failure.
+Connecting stops the server's rings, sending a byte closes its devices, and hanging up resumes it.
+It answers each with a line, which is empty or gives the reason for a failure.
 """
 
 import contextlib
@@ -35,6 +35,15 @@ def _answer(client: socket.socket, failure: object = "") -> None:
         client.sendall(f"{failure}\n".encode(errors="replace"), socket.MSG_NOSIGNAL)
 
 
+def _is_told_to_close(client: socket.socket, stop: int) -> bool:
+    if stop in select.select([client.fileno(), stop], [], [])[0]:
+        return False
+    try:
+        return bool(client.recv(1))
+    except ConnectionResetError:
+        return False
+
+
 def _wait_for_the_end(client: socket.socket, stop: int) -> None:
     select.select([client.fileno(), stop], [], [])
     # A reload that was killed has left the disks half set up, until the next command finishes it.
@@ -45,16 +54,19 @@ def _wait_for_the_end(client: socket.socket, stop: int) -> None:
 
 def serve(
     listening: socket.socket,
-    paused: Callable[[], contextlib.AbstractContextManager[None]],
+    paused: Callable[[], contextlib.AbstractContextManager[Callable[[], None]]],
     stop: int,
 ) -> None:
     """Take one client after another, until the descriptor `stop` is readable."""
     while stop not in select.select([listening.fileno(), stop], [], [])[0]:
         with listening.accept()[0] as client:
             try:
-                with paused():
+                with paused() as close_devices:
                     _answer(client)
-                    _wait_for_the_end(client, stop)
+                    if _is_told_to_close(client, stop):
+                        close_devices()
+                        _answer(client)
+                        _wait_for_the_end(client, stop)
             except (Error, OSError) as error:
                 output.note(str(error))
                 _answer(client, error)
@@ -79,12 +91,16 @@ class Client:
         self._answers.close()
         self._socket.close()
 
+    def close_devices(self) -> None:
+        with contextlib.suppress(OSError):
+            self._socket.sendall(b"\n", socket.MSG_NOSIGNAL)
+
     def resume(self) -> None:
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_WR)
 
     def failure(self, deadline: float) -> str:
-        """Wait for the answer to the pause, or to resume(). The deadline is monotonic."""
+        """Wait for the answer to the latest step. The deadline is monotonic."""
         self._socket.settimeout(max(deadline - time.monotonic(), 0.001))
         try:
             line = self._answers.readline()

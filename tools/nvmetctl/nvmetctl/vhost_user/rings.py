@@ -82,6 +82,10 @@ class Rings:
         for index in changed:
             self._stop(index)
 
+    def stop_all(self) -> None:
+        for index in sorted(self._rings):  # SCSI's control ring is the first
+            self._stop(index)
+
     def forget_running(self) -> None:
         """The device has been closed, which has stopped them all."""
         for ring in self._rings.values():

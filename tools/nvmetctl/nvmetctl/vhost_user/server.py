@@ -69,13 +69,17 @@ class Server:
             return
         self._start(lambda: self._serve(peer))
 
+    def _close_devices(self) -> None:
+        for connection in self._connections:
+            connection.close_device()
+
     @contextlib.contextmanager
-    def paused(self) -> Iterator[None]:
-        """Meanwhile no device is open, and VMMs wait for their answers."""
+    def paused(self) -> Iterator[Callable[[], None]]:
+        """Meanwhile no ring runs, and VMMs wait. It gives a function that closes the devices."""
         with self._admission, contextlib.ExitStack() as pauses:
             for connection in self._connections:
                 pauses.enter_context(connection.paused())
-            yield
+            yield self._close_devices
 
     def obey(self, listening: socket.socket) -> None:
         """Start serving the control socket."""

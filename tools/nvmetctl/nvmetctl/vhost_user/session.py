@@ -105,7 +105,11 @@ class Session:
         return True
 
     def pause(self) -> None:
-        """Let go of the module, without the VMM's knowledge. All that was taken is completed."""
+        """Stop the rings, without the VMM's knowledge. All that was taken is completed."""
+        self._rings.stop_all()
+
+    def close_device(self) -> None:
+        """Let go of the module until resume(). This ends a reservation by SCSI's RESERVE."""
         self._device.suspend()
         self._rings.forget_running()
 
