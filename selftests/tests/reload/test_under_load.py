@@ -29,6 +29,8 @@ from selftests.lib.vhost import programs, qemu
 
 SECURE = "nqn.2026-12.lab:secure"
 KEY = dhchap_key("host")
+# At a fixed rate, the initiator's workers can take all of a slow guest's time.
+BURSTS = "--thinktime=500ms --thinktime_blocks=16"
 
 
 def connect_with_digests_and_with_tls(guest, target, **options):
@@ -45,9 +47,9 @@ def connect_with_digests_and_with_tls(guest, target, **options):
 @pytest.mark.kernels("debug", "stable", "backports")
 def test_hosts_and_a_vm_notice_nothing(guest, target, tlshd, installation, vms):
     controllers = connect_with_digests_and_with_tls(guest, target, keep_alive_tmo=300)
-    loads = [Traffic(guest, each.disk(), options="--rate_iops=40") for each in controllers]
-    loads.append(vms("blk", backends.ram(guest, 2)))
     installation.install(OTHER_BUILD)
+    vm = vms("blk", backends.ram(guest, 2))
+    loads = [vm, *(Traffic(guest, each.disk(), options=BURSTS) for each in controllers)]
     # The debug kernel may need longer than a host's usual patience.
     guest.run("echo 300000 | tee /sys/block/nvme*c*n*/queue/io_timeout")
     outcome = reload(guest)
