@@ -47,7 +47,7 @@ def move_some(dice: random.Random, tally: Tally) -> None:
     cpu = dice.choice(cpus)
     for _ in range(WRITES_FOR_EACH_LISTING):
         # A busy queue goes ahead now and then, so that two pollers have requests at once.
-        which = dice.choice(busy) if busy and dice.random() < 0.4 else "all"
+        which = dice.choice(busy) if busy and dice.random() < 0.25 else "all"
         to = dice.choice([each for each in cpus if each != cpu])
         with contextlib.suppress(FileNotFoundError):
             PIN.write_text(f"{which} {to}")
