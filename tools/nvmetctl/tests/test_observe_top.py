@@ -38,6 +38,12 @@ def test_poller_rates():
     ]
 
 
+def test_a_poller_that_starts_again_keeps_its_counters():
+    restarted = poller(pid=200, busy_ns=9 * 10**9, requests=500)
+    for old, rate in (([], 0), ([poller(requests=400)], 50)):
+        assert over_two_seconds(old, [restarted]).pollers[0].requests_per_second == rate
+
+
 def test_latency_covers_the_interval_alone():
     old = volume(latency=latency(b20=1000), latency_sum_ns=10**12)
     new = volume(latency=latency(b2=98, b5=1, b9=1, b20=1000), latency_sum_ns=10**12 + 700_000)

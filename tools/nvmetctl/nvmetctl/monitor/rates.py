@@ -72,9 +72,9 @@ def _grown(old: object, new: object, name: str) -> int:
     return _growth(getattr(old, name, 0), getattr(new, name))
 
 
-def _poller(old: Poller | None, new: Poller, seconds: float) -> PollerRates:
+def _poller(old: Poller, new: Poller, seconds: float) -> PollerRates:
     grown = functools.partial(_grown, old, new)
-    passes = _growth(sum(old.batches) if old else 0, sum(new.batches))
+    passes = _growth(sum(old.batches), sum(new.batches))
     return PollerRates(
         cpu=new.cpu,
         sources=new.sources,
@@ -146,9 +146,10 @@ def _volume_rank(volume: VolumeRates) -> tuple[float, int, int, str, int]:
 
 def between(old: Snapshot, new: Snapshot) -> Rates:
     seconds = new.seconds - old.seconds
-    old_pollers = {each.pid: each for each in old.pollers}
+    old_pollers = {each.cpu: each for each in old.pollers}
     old_volumes = {(each.id, each.target, each.unit): each for each in old.volumes}
-    pollers = [_poller(old_pollers.get(each.pid), each, seconds) for each in new.pollers]
+    # A poller that has just started has the counts of the earlier ones on its CPU.
+    pollers = [_poller(old_pollers.get(each.cpu, each), each, seconds) for each in new.pollers]
     volumes = [
         _volume(old_volumes.get((each.id, each.target, each.unit)), each, seconds)
         for each in new.volumes
