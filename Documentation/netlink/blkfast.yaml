@@ -91,10 +91,10 @@ definitions:
     entries:
       -
         name: connect
-        doc: A host created a controller.
+        doc: A host created a controller, or a VM attached to an endpoint.
       -
         name: disconnect
-        doc: A controller ended.
+        doc: A controller ended, or a VM detached.
       -
         name: refusal
         doc: A configfs change, a connection or a Connect was refused.
@@ -212,27 +212,31 @@ attribute-sets:
       -
         name: address
         type: string
-        doc: The peer's address, with its port.
+        doc: The peer's address, with its port. For a virtqueue it is "pid N".
       -
         name: port
         type: u32
-        doc: The id of the port that accepted it.
+        doc: The id of the port that accepted it, or 0 for a virtqueue.
       -
         name: host
         type: string
-        doc: The host's NQN, as the host gave it. Present once admitted.
+        doc: |
+          The host's NQN, as the host gave it, or the name of the process that
+          holds a virtqueue. Present once admitted.
       -
         name: target
         type: string
-        doc: The subsystem's NQN. Present once admitted.
+        doc: The subsystem's NQN, or the VM's endpoint. Present once admitted.
       -
         name: controller
         type: u32
-        doc: The controller id. Present once admitted.
+        doc: The id of the controller or vhost device. Present once admitted.
       -
         name: queue
         type: u32
-        doc: The queue id; 0 is the admin queue. Present once admitted.
+        doc: |
+          The queue id, where 0 is the admin queue, or the virtqueue's index.
+          Present once admitted.
       -
         name: depth
         type: u32

@@ -75,8 +75,9 @@ enum blkfast_volume_mode {
 
 /**
  * enum blkfast_event_type
- * @BLKFAST_EVENT_CONNECT: A host created a controller.
- * @BLKFAST_EVENT_DISCONNECT: A controller ended.
+ * @BLKFAST_EVENT_CONNECT: A host created a controller, or a VM attached to an
+ *   endpoint.
+ * @BLKFAST_EVENT_DISCONNECT: A controller ended, or a VM detached.
  * @BLKFAST_EVENT_REFUSAL: A configfs change, a connection or a Connect was
  *   refused.
  */

@@ -29,8 +29,9 @@ FILES = {
     system.LEARNED_FILE: "What has been learned about the saved volumes' disks.",
     f"{model.RESERVATIONS_DIRECTORY}/": "The disks' stored reservations.",
     f"{system.RUN_DIRECTORY}/": "The lock, the change under way, what is waiting to be served, "
-    "and this head's role in each pair.",
-    "/run/vhost-fast/NAME.sock": "The socket of `nvmetctl vhost serve`. NAME.lock is its lock.",
+    "this head's role in each pair, and copies of the loaded modules for `reload`.",
+    "/run/vhost-fast/NAME.sock": "The socket of `nvmetctl vhost serve`. NAME.lock is its lock, "
+    "and `reload` pauses the server through a hidden socket beside it.",
     "/run/vhost-fast/scsi/WWPN.sock": "The same for a SCSI target. A WWPN of more than 81 "
     "characters is shortened.",
     "/etc/nvmet-fast/vhost/NAME.env": "May set OPTIONS for `vhost-fast-blk@NAME.service`.",

@@ -50,7 +50,7 @@ def limit() -> None:
 def show_limits(as_json: bool) -> None:
     """Print the limits, and their defaults on this machine.
 
-    The defaults follow the machine's memory. A limit whose module is not loaded, or is too old
+    Most defaults follow the machine's memory. A limit whose module is not loaded, or is too old
     to have it, is shown as `-`, or in JSON as null.
     """
     seen = target.read()

@@ -34,8 +34,9 @@ def reload(dry_run: bool, force: bool, as_json: bool) -> None:
     stay connected, and notice only a pause. RDMA hosts reconnect. If the new modules do not load,
     the previous ones come back.
 
-    The command refuses, before anything changes, while a VM holds a vhost device itself, a disk
-    hangs, or a disk could not be opened again by its path.
+    The command refuses, before anything changes, if it would lose something, and names the cause.
+    Examples are a VM that holds a vhost device itself or has sent SCSI's RESERVE, a disk that
+    hangs, and a disk that could not be opened again by its path.
     """
     with target.locked(load=False) as locked:
         if dry_run:

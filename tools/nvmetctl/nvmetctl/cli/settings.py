@@ -94,7 +94,8 @@ _queue_argument = click.argument(
 def pin(queue: str, cpu: int) -> None:
     """Move a queue to the poller of CPU, and keep it there.
 
-    QUEUE is an id from `nvmetctl poller queues`, or all. A pin ends with its connection.
+    QUEUE is an id from `nvmetctl poller queues`, or all. A pin ends with its connection. A VM's
+    queue also loses it when the VM is paused or reset, and at a reload.
     """
     _pin(queue, str(cpu))
 
