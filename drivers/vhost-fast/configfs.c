@@ -117,6 +117,20 @@ static ssize_t disk_charge_cgroup_store(struct config_item *item, const char *pa
 }
 CONFIGFS_ATTR(disk_, charge_cgroup);
 
+static ssize_t disk_unit_attentions_show(struct config_item *item, char *page)
+{
+	return vhf_attentions_print(to_config(item)->endpoint, to_config(item)->unit, page);
+}
+
+static ssize_t disk_unit_attentions_store(struct config_item *item, const char *page, size_t len)
+{
+	if (vhf_attention_raise(to_config(item)->endpoint, to_config(item)->unit, page))
+		return len;
+	return blkfast_refuse(item, -EINVAL,
+			      "unit_attentions takes the name of one, while enabled or offline");
+}
+CONFIGFS_ATTR(disk_, unit_attentions);
+
 static ssize_t disk_attached_show(struct config_item *item, char *page)
 {
 	return sprintf(page, "%d\n", vhf_endpoint_owner(to_config(item)->endpoint));
@@ -149,7 +163,8 @@ CONFIGFS_ATTR_RO(disk_, attached);
 }
 
 static struct configfs_attribute *lun_attrs[] = DISK_ATTRS(&blkfast_attr_resv_enable,
-							   &disk_attr_lio_model);
+							   &disk_attr_lio_model,
+							   &disk_attr_unit_attentions);
 static struct configfs_attribute *blk_attrs[] = DISK_ATTRS(&disk_attr_attached);
 
 static void disk_release(struct config_item *item)

@@ -24,7 +24,24 @@ static DEFINE_XARRAY_ALLOC(targets);
 static DEFINE_MUTEX(targets_lock);
 static int major;
 
-static int vhf_open(struct inode *inode, struct file *file)
+/* The number of open files, or EXCLUSIVE while the only one was opened with O_EXCL. */
+static atomic_t nr_open;
+#define EXCLUSIVE	(-1)
+
+static bool count_open(bool exclusive)
+{
+	if (exclusive)
+		return !atomic_cmpxchg(&nr_open, 0, EXCLUSIVE);
+	return atomic_inc_unless_negative(&nr_open);
+}
+
+static void count_close(void)
+{
+	if (atomic_cmpxchg(&nr_open, EXCLUSIVE, 0) != EXCLUSIVE)
+		atomic_dec(&nr_open);
+}
+
+static int open_device(struct inode *inode, struct file *file)
 {
 	struct vhf_endpoint *ep;
 
@@ -35,10 +52,30 @@ static int vhf_open(struct inode *inode, struct file *file)
 	return ep ? vhf_dev_open(file, types, ep) : -ENODEV;
 }
 
+static int vhf_open(struct inode *inode, struct file *file)
+{
+	int ret;
+
+	/* A VM that is confined to its target's node must not be able to keep the others out. */
+	if (!count_open(file->f_flags & O_EXCL && imajor(inode) != major))
+		return -EBUSY;
+	ret = open_device(inode, file);
+	if (ret)
+		count_close();
+	return ret;
+}
+
+static int vhf_release(struct inode *inode, struct file *file)
+{
+	vhf_dev_release(file);
+	count_close();
+	return 0;
+}
+
 static const struct file_operations vhf_fops = {
 	.owner		= THIS_MODULE,
 	.open		= vhf_open,
-	.release	= vhf_dev_release,
+	.release	= vhf_release,
 	.unlocked_ioctl	= vhf_dev_ioctl,
 	.compat_ioctl	= compat_ptr_ioctl,
 	.llseek		= noop_llseek,

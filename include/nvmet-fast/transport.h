@@ -208,6 +208,7 @@ struct nvf_conn {
  * @restore: make a connection, which is not started, of what @save gave. It may sleep, takes its
  *	own reference to the file, and sets the hint that nvf_conn_start() takes. It returns an
  *	ERR_PTR() on failure.
+ * @silent_ms: with @restore; the time since data last arrived, whether or not it has been read
  */
 struct nvf_transport {
 	struct module *owner;
@@ -238,6 +239,7 @@ struct nvf_transport {
 	struct file *(*save)(struct nvf_conn *conn, void *state);
 	struct nvf_conn *(*restore)(void *listener, struct file *file, const void *state,
 				    int *cpu_hint);
+	u32 (*silent_ms)(struct nvf_conn *conn);
 };
 
 /**

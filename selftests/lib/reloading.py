@@ -7,6 +7,7 @@ import time
 from typing import Any
 
 from selftests.lab import image
+from selftests.lab.shell import Result
 from selftests.lab.vm import Guest
 from selftests.lib import rawcommands as nvme
 from selftests.lib.rawhost import Queue, Reply
@@ -15,6 +16,8 @@ from selftests.lib.vhost import endpoints
 
 OTHER_BUILD = "0123456789ab"
 LOADED_BUILD = "cat /sys/module/blkfast/parameters/build"
+# It changes when the module is loaded again.
+LOADING = "stat -c %i /sys/module/blkfast"
 FILES = "{blkfast,nvmet-fast,nvmet-fast-tcp,nvmet-fast-rdma,vhost-fast}.ko"
 PYTHON = f"PYTHONPATH=/{image.SITE_PACKAGES}:/src/tools/nvmetctl python3"
 SCENARIO = f"{PYTHON} -m tests.vhost_user_in_guest"
@@ -31,6 +34,14 @@ def reload(guest: Guest, options: str = "") -> dict[str, Any]:
     return outcome
 
 
+def refusal(guest: Guest, options: str = "") -> str:
+    loading = guest.run(LOADING)
+    result = guest.attempt(f"nvmetctl reload {options}", 300)
+    assert result.status == 1 and "nothing was changed" in result.output, result.output
+    assert guest.run(LOADING) == loading
+    return result.output
+
+
 def patched(guest: Guest, patch: str) -> str:
     """The command line of a reload that runs after a change to one of its functions."""
     guest.run(f"""cat >/var/tmp/patched.py <<'END'
@@ -41,6 +52,35 @@ from nvmetctl.kernel import builds, handover
 main()
 END""")
     return f"{PYTHON} /var/tmp/patched.py reload"
+
+
+class Held:
+    """A reload that waits each time that it is about to call a function."""
+
+    def __init__(self, guest: Guest, function: str, patch: str = "") -> None:
+        self._guest = guest
+        patch += f"""
+import time
+from nvmetctl.apply import rebuilding
+from nvmetctl.reload import procedure
+def held(*given, function={function}):
+    open("/var/tmp/held", "w").close()
+    while os.path.exists("/var/tmp/held"):
+        time.sleep(0.05)
+    return function(*given)
+{function} = held"""
+        self.job = guest.start(patched(guest, patch))
+        self.wait()
+
+    def wait(self) -> None:
+        self._guest.wait_for("[ -e /var/tmp/held ]", 300)
+
+    def go_on(self) -> None:
+        self._guest.run("rm /var/tmp/held")
+
+    def end(self) -> Result:
+        self.go_on()
+        return self.job.wait(300)
 
 
 def flush_until_one_is_held(queue: Queue) -> list[Reply]:
@@ -121,3 +161,20 @@ class Vm:
         self.progress()
         self._guest.run(": >/var/tmp/stop")
         self._job.finish()
+
+
+class SteppedVm:
+    """A SCSI guest that takes the steps of the scenario `steps`, one at a time."""
+
+    def __init__(self, guest: Guest, device: str, *steps: str) -> None:
+        self._guest, self._taken = guest, 0
+        add_endpoint(guest, "scsi", device)
+        self._job = guest.start(f"exec env {SCENARIO} steps {' '.join(steps)}")
+        guest.wait_for("[ -e /var/tmp/senses ]", 300)
+
+    def step(self) -> str:
+        """Return the sense key and codes, in hexadecimal."""
+        self._taken += 1
+        self._guest.run(f"kill -USR1 {self._job.pid}")
+        self._guest.wait_for(f"(($(wc -l </var/tmp/senses) == {self._taken}))", 300)
+        return self._guest.run("tail -1 /var/tmp/senses").strip()

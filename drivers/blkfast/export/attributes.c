@@ -315,10 +315,10 @@ static ssize_t flush_error_store(struct config_item *item, const char *page, siz
 	if (!export->volume || !(check || sysfs_streq(page, "1")))
 		return blkfast_refuse(item, -EINVAL,
 				      "flush_error takes 1 or check, while enabled or offline");
-	if (!check)
+	if (check)
+		blkfast_volume_prepare_close(export->volume);
+	else
 		WRITE_ONCE(export->volume->flush_error, -EIO);
-	else if (blkfast_volume_may_be_stale(export->volume))
-		blkfast_volume_flush(export->volume);
 	return len;
 }
 EXPORT_ATTR(flush_error);

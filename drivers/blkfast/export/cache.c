@@ -107,3 +107,12 @@ void blkfast_volume_flush(struct blkfast_volume *vol)
 			   ERR_PTR(ret));
 }
 EXPORT_SYMBOL_GPL(blkfast_volume_flush);
+
+/* Do now what would make closing the disk slow. The caller has the export's lock. */
+void blkfast_volume_prepare_close(struct blkfast_volume *vol)
+{
+	if (blkfast_volume_may_be_stale(vol))
+		blkfast_volume_flush(vol);
+	if (vol->bdev && vol->buffered)
+		blkfast_volume_drop_cache(vol);
+}

@@ -30,6 +30,7 @@ void blkfast_writeback_work(struct work_struct *work);
 
 /* cache.c */
 bool blkfast_drop_pages(struct address_space *mapping, u64 start, u64 size);
+void blkfast_volume_prepare_close(struct blkfast_volume *vol);
 
 /* locking.c */
 void blkfast_locking_join(struct blkfast_volume *vol);

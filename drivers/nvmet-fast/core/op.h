@@ -16,6 +16,14 @@
 
 #define NVF_FUSE_BITS		(NVME_CMD_FUSE_FIRST | NVME_CMD_FUSE_SECOND)
 
+/* Whether @second has arrived just after @first, and the two are marked as fused. */
+static inline bool nvf_req_follows_half(const struct nvf_req *second, const struct nvf_req *first)
+{
+	return first && second->previous == first &&
+	       (first->cmd.common.flags & NVF_FUSE_BITS) == NVME_CMD_FUSE_FIRST &&
+	       (second->cmd.common.flags & NVF_FUSE_BITS) == NVME_CMD_FUSE_SECOND;
+}
+
 /* Where a command runs. queue/worker.c says why there are two kinds of worker. */
 enum nvf_op_context {
 	NVF_OP_UNSUPPORTED,		/* a gap in a table */

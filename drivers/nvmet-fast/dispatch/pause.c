@@ -6,6 +6,7 @@
  * reads on until nothing but held commands is left, and those become part of its saved state.
  */
 #include "../core/abort.h"
+#include "../core/op.h"
 #include "dispatch.h"
 
 /* Whether part of the command's work is done, or it is due to fail. */
@@ -53,10 +54,19 @@ static void start_unless_held(struct nvf_queue *queue)
 
 	blkfast_fifo_init(&held);
 	for (link = blkfast_fifo_take(&queue->deferred, link); link;) {
-		struct nvf_req *req = nvf_req_of(link);
+		struct nvf_req *req = nvf_req_of(link), *second = NULL;
+		struct blkfast_fifo *to;
 
 		link = link->next;
-		blkfast_fifo_push(must_start(req) ? &queue->deferred : &held, &req->link);
+		/* The halves of a fused operation fail if one starts without the other. */
+		if (link && nvf_req_follows_half(nvf_req_of(link), req)) {
+			second = nvf_req_of(link);
+			link = link->next;
+		}
+		to = must_start(req) || (second && must_start(second)) ? &queue->deferred : &held;
+		blkfast_fifo_push(to, &req->link);
+		if (second)
+			blkfast_fifo_push(to, &second->link);
 	}
 	nvf_queue_start_requests(queue);
 	if (held.first)

@@ -23,7 +23,7 @@ int nvf_ctrl_restore(struct nvf_handover *in);
 
 /* queues.c */
 unsigned int nvf_pause_queues(bool admin);
-void nvf_resume_ctrl(struct nvf_ctrl *ctrl);
+void nvf_resume_ctrl(struct nvf_ctrl *ctrl, bool io);
 void nvf_resume_queues(void);
 int nvf_call_queue(struct nvf_queue *queue, int (*fn)(struct nvf_queue *queue, void *data),
 		   void *data);

@@ -101,13 +101,14 @@ unsigned int nvf_pause_queues(bool admin)
 	return pause.nr_busy;
 }
 
-void nvf_resume_ctrl(struct nvf_ctrl *ctrl)
+/* Resume the admin queue, and with @io the others too. */
+void nvf_resume_ctrl(struct nvf_ctrl *ctrl, bool io)
 {
 	guard(spinlock)(&ctrl->lock);
 	/* The host has not been heard, through no fault of its own. */
 	if (ctrl->queues[0] && ctrl->queues[0]->pausing)
 		WRITE_ONCE(ctrl->last_active, jiffies);
-	for (int qid = 0; qid <= ctrl->qid_max; qid++) {
+	for (int qid = 0; qid <= (io ? ctrl->qid_max : 0); qid++) {
 		struct nvf_queue *queue = ctrl->queues[qid];
 
 		if (queue && queue->pausing) {
@@ -119,7 +120,7 @@ void nvf_resume_ctrl(struct nvf_ctrl *ctrl)
 
 static void resume(struct nvf_ctrl *ctrl, void *unused)
 {
-	nvf_resume_ctrl(ctrl);
+	nvf_resume_ctrl(ctrl, true);
 }
 
 void nvf_resume_queues(void)

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * Making a controller of a saved one. The state comes from user space, so nothing in it is trusted.
- * Each queue is admitted as by its Connect, and stays paused until all of them are there.
+ * Each queue is admitted as by its Connect. The I/O queues stay paused until the device is closed,
+ * because a reservation command must find every controller that it has to notify or abort.
  */
 #include <linux/slab.h>
 #include <linux/timekeeping.h>
@@ -19,6 +20,7 @@ struct restore {
 	struct nvf_ctrl *ctrl;		/* once it has its admin queue */
 	struct saved_queue queue;	/* the one that is being restored */
 	struct nvmf_connect_data names;
+	u32 silent_ms;			/* since any of its connections last received data */
 };
 
 static const void *take(struct nvf_handover *in, size_t len)
@@ -182,6 +184,7 @@ static int restore_queue(struct restore *r, struct file *file)
 	conn = transport->restore(r->port->listener, file, saved->stream, &cpu_hint);
 	if (IS_ERR(conn))
 		return PTR_ERR(conn);
+	r->silent_ms = min(r->silent_ms, transport->silent_ms(conn));
 	conn->limits = r->port->limits;
 	conn->limits.inline_size = r->saved->inline_size;
 	conn->limits.max_transfer = r->saved->max_transfer;
@@ -240,11 +243,12 @@ int nvf_ctrl_restore(struct nvf_handover *in)
 	saved = take(in, sizeof(*saved));
 	if (!saved || !saved->nr_queues || saved->nr_queues != in->nr_files)
 		return -EINVAL;
-	/* The host may have failed over without our hearing of it, and written newer data. */
+	/* The host has given up on a Keep Alive that waits for so long. */
 	if (saved->kato_ms && ktime_to_ms(ktime_get_boottime()) - saved->time_ms > saved->kato_ms)
 		return -ETIMEDOUT;
 	r->in = in;
 	r->saved = saved;
+	r->silent_ms = U32_MAX;
 	r->port = find_port(saved->portid);
 	if (!r->port)
 		return -ENODEV;
@@ -258,9 +262,12 @@ int nvf_ctrl_restore(struct nvf_handover *in)
 
 	for (unsigned int i = 0; !ret && i < in->nr_files; i++)
 		ret = restore_queue(r, in->files[i]);
+	/* The host may have failed over without our hearing of it, and written newer data. */
+	if (!ret && saved->kato_ms && r->silent_ms > saved->kato_ms)
+		ret = -ETIMEDOUT;
 	/* The lock keeps the controller's memory, even if it has ended. */
 	if (!ret)
-		nvf_resume_ctrl(r->ctrl);
+		nvf_resume_ctrl(r->ctrl, false);
 	else if (r->ctrl)
 		nvf_ctrl_end(r->ctrl, "it could not be restored");
 	return ret;

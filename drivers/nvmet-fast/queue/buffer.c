@@ -60,6 +60,18 @@ static void wait_for_host_limit(struct nvf_queue *queue)
 	nvf_buffer_tick_arm(queue);
 }
 
+static bool capsule_may_exceed_limit(const struct nvf_req *req)
+{
+	const struct nvf_queue *queue = req->queue;
+
+	/* The first half frees the spare only with this one, so a queue has one such buffer. */
+	if (nvf_req_follows_half(req, req->previous) && req->previous->buf == queue->buffers.spare)
+		return true;
+	/* A pause cannot hold a command that has the spare, and a fused half would keep it long. */
+	return (READ_ONCE(queue->pausing) || req->cmd.common.flags & NVF_FUSE_BITS) &&
+	       !nvf_account_at_hard_limit(queue->ctrl->account);
+}
+
 bool nvf_req_get_capsule_buffer(struct nvf_req *req)
 {
 	struct nvf_queue *queue = req->queue;
@@ -68,13 +80,7 @@ bool nvf_req_get_capsule_buffer(struct nvf_req *req)
 	req->buf = blkfast_cache_get(&queue->conn.cache, req->len);
 	if (likely(req->buf))
 		return true;
-	/*
-	 * A fused half that had the spare would keep its partner from being read, and a pause
-	 * cannot hold a command that has it.
-	 */
-	if (queue->conn.admitted &&
-	    (READ_ONCE(queue->pausing) || req->cmd.common.flags & NVF_FUSE_BITS) &&
-	    !nvf_account_at_hard_limit(queue->ctrl->account))
+	if (queue->conn.admitted && capsule_may_exceed_limit(req))
 		req->buf = blkfast_cache_alloc_over_limit(&queue->conn.cache, req->len);
 	if (req->buf)
 		return true;

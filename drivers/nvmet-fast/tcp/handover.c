@@ -5,7 +5,7 @@
  */
 #include <linux/file.h>
 #include <linux/key.h>
-#include <net/inet_connection_sock.h>
+#include <net/tcp.h>
 
 #include "tcp.h"
 
@@ -83,4 +83,12 @@ struct nvf_conn *nvf_tcp_restore(void *listener, struct file *file, const void *
 	nvf_tcp_destroy(&tq->conn);
 	nvf_conn_free(&tq->conn);
 	return ERR_PTR(ret);
+}
+
+u32 nvf_tcp_silent_ms(struct nvf_conn *conn)
+{
+	struct tcp_info info;
+
+	tcp_get_info(to_tcp_queue(conn)->sock->sk, &info);
+	return info.tcpi_last_data_recv;
 }

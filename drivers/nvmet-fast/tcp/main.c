@@ -34,6 +34,7 @@ static const struct nvf_transport nvf_tcp_transport = {
 	.between_pdus	= nvf_tcp_between_pdus,
 	.save		= nvf_tcp_save,
 	.restore	= nvf_tcp_restore,
+	.silent_ms	= nvf_tcp_silent_ms,
 };
 
 static int __init nvf_tcp_init(void)

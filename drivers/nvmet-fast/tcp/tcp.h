@@ -132,6 +132,7 @@ bool nvf_tcp_between_pdus(struct nvf_conn *conn);
 struct file *nvf_tcp_save(struct nvf_conn *conn, void *state);
 struct nvf_conn *nvf_tcp_restore(void *listener, struct file *file, const void *state,
 				 int *cpu_hint);
+u32 nvf_tcp_silent_ms(struct nvf_conn *conn);
 
 /* receive.c */
 void nvf_tcp_receive(struct nvf_conn *conn);

@@ -12,7 +12,7 @@ extern atomic64_t vhf_vm_buffer_bytes;
 
 int vhf_dev_open(struct file *file, const struct vhf_type *const *types,
 		 struct vhf_endpoint *bound);
-int vhf_dev_release(struct inode *inode, struct file *file);
+void vhf_dev_release(struct file *file);
 long vhf_dev_ioctl(struct file *file, unsigned int cmd, unsigned long arg);
 
 /* owner.c. The first two need the device's lock. */

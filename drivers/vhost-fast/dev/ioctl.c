@@ -99,7 +99,7 @@ static bool should_wait_for_end(struct vhf_dev *dev)
 	return vhf_vrings_drain(dev) || vhf_dev_is_owner(dev);
 }
 
-int vhf_dev_release(struct inode *inode, struct file *file)
+void vhf_dev_release(struct file *file)
 {
 	struct vhf_dev *dev = file->private_data;
 
@@ -110,7 +110,6 @@ int vhf_dev_release(struct inode *inode, struct file *file)
 		INIT_WORK(&dev->end_work, dev_end_work);
 		queue_work(vhf_end_wq, &dev->end_work);
 	}
-	return 0;
 }
 
 /*

@@ -81,6 +81,7 @@ static int prepare_disks(struct vhf_dev *dev, struct vhf_vring *vring)
 	if (!dev->cache_dropped && vhf_endpoint_drop_caches(ep))
 		return -EINTR;
 	dev->cache_dropped = true;
+	WRITE_ONCE(ep->owner_has_run, true);
 	if (ep->type->resumed && !dev->resumed && !vring->has_run && takes_over_rings(dev, vring)) {
 		dev->resumed = true;
 		guard(mutex)(&ep->lock);
@@ -391,6 +392,7 @@ long vhf_vring_ioctl(struct vhf_dev *dev, unsigned int cmd, void __user *arg)
 		struct vhost_vring_addr addr;
 	} u;
 	struct vhf_vring *vring;
+	int ret;
 
 	if (copy_from_user(&u, arg, cmd == VHOST_SET_VRING_ADDR ? sizeof(u.addr) : sizeof(u.state)))
 		return -EFAULT;
@@ -402,8 +404,9 @@ long vhf_vring_ioctl(struct vhf_dev *dev, unsigned int cmd, void __user *arg)
 	case VHOST_SET_VRING_ADDR:
 		return set_addresses(vring, &u.addr);
 	case VHOST_GET_VRING_BASE:
-		if (vhf_vring_stop(dev, vring))
-			return -EINTR;
+		ret = stop_one(dev, vring);
+		if (ret)
+			return ret;
 		u.state.num = vring->base;
 		return copy_to_user(arg, &u.state, sizeof(u.state)) ? -EFAULT : 0;
 	case VHOST_SET_VRING_KICK:

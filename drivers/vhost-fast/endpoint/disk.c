@@ -190,6 +190,17 @@ void vhf_disk_reset(struct vhf_disk *disk, bool whole_disk)
 		blkfast_resv_reset(&disk->volume, whole_disk);
 }
 
+/* The guest may go on with another device, and must then learn that its RESERVE has ended. */
+void vhf_disk_detached(struct vhf_disk *disk)
+{
+	struct blkfast_initiator holder;
+
+	if (blkfast_resv_volatile_holder(&disk->volume, &holder) &&
+	    blkfast_initiator_equal(&holder, disk->volume.initiator))
+		set_bit(VHF_ATTENTION_NEXUS_LOSS, &disk->attentions);
+	vhf_disk_reset(disk, false);
+}
+
 const struct blkfast_export_ops vhf_disk_ops = {
 	.owner		= THIS_MODULE,
 	.alloc		= disk_alloc,

@@ -115,6 +115,7 @@ static int try_attach(struct vhf_endpoint *ep, struct vhf_owner *owner)
 	if (ret)
 		return ret;
 	kref_get(&ep->kref);
+	WRITE_ONCE(ep->owner_has_run, false);
 	WRITE_ONCE(ep->owner, owner);
 	return 0;
 }
@@ -145,7 +146,7 @@ void vhf_endpoint_detach(struct vhf_endpoint *ep)
 		struct vhf_disk *disk = vhf_disk_get(ep, unit);
 
 		if (disk) {
-			vhf_disk_reset(disk, false);
+			vhf_disk_detached(disk);
 			percpu_ref_put(&disk->volume.ref);
 		}
 	}

@@ -81,6 +81,7 @@ enum {
 struct vhf_disk {
 	struct blkfast_volume volume;
 	unsigned long attentions;	/* SCSI: pending unit attentions */
+	unsigned long old_attentions;	/* see scsi/attention.c; under the endpoint's lock */
 	struct vhf_profile profile;
 	struct vhf_endpoint *endpoint;	/* with a reference */
 	atomic64_t copy_status;		/* SCSI: of the last EXTENDED COPY that had a list id */
@@ -102,6 +103,7 @@ struct vhf_endpoint {
 	struct mutex lock;
 	bool removed;
 	struct vhf_owner *owner;
+	bool owner_has_run;		/* the present or last owner has started a ring */
 	wait_queue_head_t detach_wait;
 	atomic_t nr_cache_works;	/* its disks' flushes and drops that have not ended */
 	wait_queue_head_t cache_wait;
@@ -158,6 +160,7 @@ int vhf_endpoint_drop_caches(struct vhf_endpoint *ep);
 extern const struct blkfast_export_ops vhf_disk_ops;
 
 void vhf_disk_reset(struct vhf_disk *disk, bool whole_disk);
+void vhf_disk_detached(struct vhf_disk *disk);
 
 static inline struct vhf_disk *vhf_disk_locked(struct vhf_endpoint *ep, u32 unit)
 {

@@ -117,10 +117,7 @@ static int scsi_attach(struct vhf_endpoint *ep, struct vhf_owner *owner)
 {
 	scoped_guard(spinlock, &ep->changes_lock)
 		memset(ep->changes, 0, sizeof(ep->changes));
-	ep->attentions = 0;
-	for (u32 lun = 0; lun < VHF_MAX_LUNS; lun++)
-		if (vhf_disk_locked(ep, lun))
-			vhf_disk_locked(ep, lun)->attentions = 0;
+	vhf_attentions_attached(ep);
 	vhf_write_caches_attached(ep);
 	/* The device is leaving an endpoint that was removed under its guest. */
 	if (to_vhf_dev(owner)->endpoint)
@@ -128,9 +125,10 @@ static int scsi_attach(struct vhf_endpoint *ep, struct vhf_owner *owner)
 	return 0;
 }
 
-/* What the guest's last device knew, and still had to tell it, is lost. */
+/* The guest's last device may have been on another machine, and had more to tell it. */
 static void scsi_resumed(struct vhf_endpoint *ep)
 {
+	vhf_attentions_resumed(ep);
 	vhf_write_caches_resumed(ep);
 	vhf_scsi_announce_luns(ep);
 }

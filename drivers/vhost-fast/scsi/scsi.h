@@ -48,6 +48,12 @@ extern const struct vhf_ring_ops vhf_scsi_control_ops, vhf_scsi_event_ops, vhf_s
 void vhf_scsi_changed(struct vhf_endpoint *ep, u32 lun, enum vhf_change change);
 void vhf_scsi_announce_luns(struct vhf_endpoint *ep);
 
+/* attention.c. The first two are called under the endpoint's lock. */
+void vhf_attentions_attached(struct vhf_endpoint *ep);
+void vhf_attentions_resumed(struct vhf_endpoint *ep);
+ssize_t vhf_attentions_print(struct vhf_endpoint *ep, u32 lun, char *page);
+bool vhf_attention_raise(struct vhf_endpoint *ep, u32 lun, const char *name);
+
 /* The jobs that have files of their own. */
 int vhf_scsi_job_copy(struct vhf_cmd *cmd);
 int vhf_scsi_job_lba_status(struct vhf_cmd *cmd);

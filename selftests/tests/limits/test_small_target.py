@@ -111,8 +111,13 @@ def test_data_withheld_on_many_queues(target, peer, memory):
 
 
 @pytest.mark.kernels("stable")
-def test_commands_that_a_pause_holds(guest, target, raw_host, memory):
-    size = 64 * KIB
+@pytest.mark.parametrize("offset", [0, 1], ids=["even", "odd"])
+def test_commands_that_a_pause_holds(guest, target, raw_host, offset):
+    """Fused pairs cross the hard limit. With one of the offsets it falls between two halves."""
+    size, block = 64 * KIB, bytes(4 * KIB)
+    hard_limit = int(guest.run(f"cat {target.root}/limits/host_buffer_bytes")) * 3 // 2
+    large = nvme.write(0, bytes(size), block=4096, in_capsule=True)
+    below = hard_limit // size - 8
     target.configure(subsystem(), namespace("null:16M"), port(param_inline_data_size=size), link())
     queue = raw_host().io_queue(1024)
     # A queue reads on for as long as this write lacks its data.
@@ -120,10 +125,12 @@ def test_commands_that_a_pause_holds(guest, target, raw_host, memory):
     r2t = queue.receive()
     handing_over = guest.start(f"{HANDOVER} 1 0")
     replies += flush_until_one_is_held(queue)
-    replies += queue.submit(*[nvme.write(0, bytes(size), block=4096, in_capsule=True)] * 1000)
+    replies += queue.submit(*[large] * below, *[nvme.write(0, block, block=4096)] * offset)
+    replies += queue.submit(*nvme.compare_and_write(0, block, block, block=4096) * 72)
+    replies += queue.submit(*[large] * (850 - below))
     guest.wait_for(f"ss -Htn sport {service(1)} | awk '$2 {{ exit 1 }}'")
     held = sum(each["buffer_bytes"] for each in blkfast.dump(guest, "connections"))
-    assert memory / 16 < held < memory / 16 * 1.5 + 4 * MIB
+    assert abs(held - hard_limit) < MIB
     queue.send(b"".join(queue.data_pdus(r2t)))
     handing_over.finish()
     queue.wait(*replies)

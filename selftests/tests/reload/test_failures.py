@@ -4,6 +4,7 @@
 import contextlib
 import shlex
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -12,7 +13,7 @@ from selftests.lib import backends, cluster, reloading
 from selftests.lib import rawcommands as nvme
 from selftests.lib.cluster import Node, Type
 from selftests.lib.rawhost import Closed
-from selftests.lib.reloading import LOADED_BUILD, OTHER_BUILD, reload
+from selftests.lib.reloading import LOADED_BUILD, OTHER_BUILD, Held, refusal, reload
 from selftests.lib.target import (
     HOST_NQN,
     KIB,
@@ -24,55 +25,13 @@ from selftests.lib.target import (
     port,
     subsystem,
 )
-from selftests.lib.vhost import endpoints
 
 pytestmark = pytest.mark.kernels("stable")
 KEEP_ALIVE_MS = 8000
-# It changes when the module is loaded again.
-LOADING = "stat -c %i /sys/module/blkfast"
-
-
-def refusal(guest, options=""):
-    loading = guest.run(LOADING)
-    result = guest.attempt(f"nvmetctl reload {options}", 300)
-    assert result.status == 1 and "nothing was changed" in result.output, result.output
-    assert guest.run(LOADING) == loading
-    return result.output
 
 
 def reload_with(guest, patch):
     return guest.attempt(reloading.patched(guest, patch), 300)
-
-
-def test_a_vm_that_holds_the_device_is_named(guest, hypervisor):
-    vm = hypervisor.serve("scsi", backends.ram(guest))
-    for options in ("", "--dry-run", "--force"):
-        said = refusal(guest, options)
-        assert f"virtio-driver (pid {vm.pid}) holds {endpoints.name('scsi')} itself" in said
-    vm.ping()
-
-
-def test_a_scsi_reserve_that_comes_after_the_first_check_is_kept(guest, vms):
-    reloading.add_endpoint(guest, "scsi", backends.ram(guest))
-    vm = guest.start(f"exec env {reloading.SCENARIO} reserves_on_signal")
-    guest.wait_for("[ -e /var/tmp/ready ]", 300)
-    patch = f"""
-from nvmetctl.reload import procedure
-check = procedure.check
-procedure.check = lambda *given: (
-    check(*given),
-    os.system("kill -USR1 {vm.pid}; until [ -e /var/tmp/reserved ]; do sleep 0.1; done"),
-)[0]"""
-    late = reload_with(guest, patch)
-    assert late.status == 1 and "nothing was changed" in late.output
-    # The second refusal shows that the reservation has outlasted the pause.
-    for said in (late.output, refusal(guest, "--dry-run")):
-        assert "a VM has reserved it with SCSI's RESERVE" in said
-    guest.run(f"kill -USR1 {vm.pid}")
-    guest.wait_for("[ -e /var/tmp/released ]")
-    assert reload(guest)["vm_endpoints"] == 1
-    guest.run(f"kill -USR1 {vm.pid}")
-    vm.finish()
 
 
 def test_a_hung_disk_is_named_and_the_pause_ends(guest, target, raw_host):
@@ -173,6 +132,20 @@ handover.Device.save = lambda *given: (save(*given), time.sleep({KEEP_ALIVE_MS} 
         result = reload_with(guest, patch)
         stop.set()
     assert "longer than its keep-alive timeout" in result.output
+
+
+def test_silence_before_the_save_counts_too(guest, target, raw_host):
+    """A host that has been cut off must not have its held write run after it has failed over."""
+    target.export("null:1G")
+    host = raw_host()
+    patch = """
+import time
+save = handover.Device.save
+handover.Device.save = lambda *given: (save(*given), time.sleep(5))[0]"""
+    held = Held(guest, "rebuilding.record", patch)
+    host.admin.run(nvme.set_feature(nvme.Feature.KEEP_ALIVE, 12_000))
+    time.sleep(7)
+    assert "0 controllers stayed" in held.end().output
 
 
 def test_writes_that_were_lost_fail_the_next_flush(guest, target, raw_host):

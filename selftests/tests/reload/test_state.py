@@ -8,7 +8,7 @@ from selftests.lib import rawcommands as nvme
 from selftests.lib.cluster import Node, Type
 from selftests.lib.rawcommands import Feature, Log, Notice, Status
 from selftests.lib.rawhost import BOTH_DIGESTS
-from selftests.lib.reloading import HANDOVER, flush_until_one_is_held, reload
+from selftests.lib.reloading import HANDOVER, Held, flush_until_one_is_held, reload
 from selftests.lib.target import (
     DISCOVERY_NQN,
     KIB,
@@ -109,6 +109,36 @@ def test_commands_that_wait_for_an_offline_disk(guest, target, raw_host, rng):
     target.configure(write(namespace_path(), enable=1))
     queue.wait(*replies)
     assert [reply.status for reply in replies] == [0, 0] and replies[1].data == data
+
+
+@pytest.mark.kernels("stable")
+def test_a_preemption_waits_until_its_victim_is_restored(guest, target, raw_host):
+    target.export(backends.ram(guest), resv_enable=1)
+    winner, loser = Node(raw_host, "first"), Node(raw_host, "second")
+    loser.run(cluster.register(2))
+    winner.run(cluster.register(1))
+    held = Held(guest, "handover.Device.restore")
+    replies = winner.queue.submit(cluster.preempt(1, 2, Type.WRITE_EXCLUSIVE, abort=True))
+    held.go_on()
+    held.wait()
+    winner.host.admin.run(nvme.keep_alive())
+    assert winner.queue.quiet()
+    assert not held.end().status
+    winner.queue.wait(*replies)
+    assert not replies[0].status and loser.notices() == [cluster.REGISTRATION_PREEMPTED]
+
+
+@pytest.mark.kernels("stable")
+def test_a_block_devices_cache_is_dropped_while_keep_alive_is_answered(guest, target, raw_host):
+    disk = backends.linear(guest, backends.ram(guest))
+    target.export(disk, buffered_io=1, device_block_size=512)
+    queue = raw_host().io_queue()
+    queue.run(nvme.write(0, bytes(64 * KIB)))
+    held = Held(guest, "rebuilding.record")
+    before = backends.counter(guest, disk, backends.SECTORS_READ)
+    guest.run(f"head -c 4K {disk} >/dev/null")
+    after = backends.counter(guest, disk, backends.SECTORS_READ)
+    assert not held.end().status and after > before
 
 
 @pytest.mark.kernels("debug")

@@ -47,8 +47,8 @@ def connect_with_digests_and_with_tls(guest, target, **options):
 @pytest.mark.kernels("debug", "stable", "backports")
 def test_hosts_and_a_vm_notice_nothing(guest, target, tlshd, installation, vms):
     controllers = connect_with_digests_and_with_tls(guest, target, keep_alive_tmo=300)
-    installation.install(OTHER_BUILD)
     vm = vms("blk", backends.ram(guest, 2))
+    installation.install(OTHER_BUILD)
     loads = [vm, *(Traffic(guest, each.disk(), options=BURSTS) for each in controllers)]
     # The debug kernel may need longer than a host's usual patience.
     guest.run("echo 300000 | tee /sys/block/nvme*c*n*/queue/io_timeout")

@@ -13,6 +13,7 @@ from selftests.lib.vhost.vmm import request_number
 
 ABORTED_COMMAND = 0x0B
 SCSI_SET_RUNNING = request_number(1, 0xE7, 8)
+GET_VRING_BASE = request_number(3, 0x12, 8)
 
 
 def offline_disk(hypervisor, kind, device, node=endpoints.NODE):
@@ -66,13 +67,14 @@ def test_a_pause_makes_the_guest_repeat_a_request_to_an_offline_lun(hypervisor):
     assert vm.finish(request).code[0] == ABORTED_COMMAND
 
 
-def test_a_server_can_stop_the_control_ring_while_a_reset_waits_for_an_offline_lun(hypervisor):
+@pytest.mark.parametrize("stop", [SCSI_SET_RUNNING, GET_VRING_BASE], ids=["running", "base"])
+def test_the_control_ring_stops_while_a_reset_waits_for_an_offline_lun(hypervisor, stop):
     vm = offline_disk(hypervisor, "scsi", "/nonexistent", endpoints.target_node())
     request = vm.start_flush()
     vm.ping()
     reset = vm.start_management(vm.LUN_RESET)
     assert not vm.take(vm.CONTROL, 0.5)
-    vm.ioctl(SCSI_SET_RUNNING, struct.pack("II", vm.CONTROL, 0))
+    vm.ioctl(stop, struct.pack("II", vm.CONTROL, 0))
     assert vm.outcome(reset) == 0
     assert vm.finish(request).code[0] == ABORTED_COMMAND
     vm.ping()

@@ -9,6 +9,7 @@ import select
 import signal
 import socket
 import stat
+import struct
 import subprocess
 import sys
 import time
@@ -433,17 +434,37 @@ def until_stopped(kind):
         assert not vmm.ended(0)
 
 
-def reserves_on_signal():
-    """After each command it makes a file in /var/tmp, and waits for SIGUSR1."""
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+def _step(vmm, name):
+    """Return the sense key and codes, which are zero after a success."""
+    opcodes = {"test": 0x00, "reserve": 0x16, "release": 0x17}
+    if name == "reset":
+        ring, request, size = vmm.rings[0], struct.pack("<IIBB14x", 0, 5, 1, 1), 1
+    else:
+        ring, request, size = vmm.rings[2], struct.pack("BB17xB31x", 1, 1, opcodes[name]), 108
+    header, response = ring.header(0), ring.header(0) + 64
+    vmm.memory[header : response + size] = request.ljust(64 + size, b"\0")
+    ring.offer(0, (header, len(request), False), (response, size, True))
+    until(lambda: ring.used_index() == ring.submitted)
+    return bytes(vmm.memory[response + 12 + at] for at in (2, 12, 13))
+
+
+def steps(*names):
+    """A SCSI guest takes one step for each SIGUSR1, and adds its sense data to /var/tmp/senses."""
     vmm = qemu("scsi")
-    with server("--type", "scsi"):
+    with contextlib.ExitStack() as serving:
+        serving.enter_context(server("--type", "scsi"))
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
         vmm.connect()
         vmm.start()
-        for name, opcode in (("ready", 0x00), ("reserved", 0x16), ("released", 0x17)):
-            vmm.request_rings[0].run(opcode)
-            Path(f"/var/tmp/{name}").touch()
-            signal.sigwait([signal.SIGUSR1])
+        with open("/var/tmp/senses", "w", buffering=1) as senses:
+            for name in names:
+                signal.sigwait([signal.SIGUSR1])
+                if name == "restart":
+                    serving.close()
+                    serving.enter_context(server("--type", "scsi"))
+                    vmm.connect()
+                    vmm.start()
+                print("" if name == "restart" else _step(vmm, name).hex(), file=senses)
 
 
 def observed():

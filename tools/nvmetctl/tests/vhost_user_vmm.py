@@ -133,14 +133,6 @@ class ScsiRing(Ring):
         buffers.insert(2 if kind == READ else 1, (data, size, kind == READ))
         self.offer(slot, *buffers)
 
-    def run(self, opcode):
-        """Run a command that has no data."""
-        header = self.header(0)
-        request = struct.pack(">BB6x8x3xB31x", 1, 1, opcode)
-        self.memory[header : header + 64 + 12] = request.ljust(64 + 12, b"\xff")
-        self.offer(0, (header, len(request), False), (header + 64, 108, True))
-        self.wait()
-
     def succeeded(self, slot):
         """Its status and its response are zero."""
         return self.words[(self.header(slot) + 64 + 10) // 2] == 0

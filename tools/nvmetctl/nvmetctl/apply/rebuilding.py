@@ -32,7 +32,8 @@ class Blueprint:
     modules: builds.Modules
     build: str
     reservations_instance: str
-    flush_errors: list[str] = field(default_factory=list)  # volumes whose next flush must fail
+    # What hosts and VMs have yet to be told of: a volume, its attribute, and a value to write.
+    unreported: list[tuple[str, str, str]] = field(default_factory=list)
 
     def wanted(self) -> Config:
         config = flat.build(self.config)
@@ -109,10 +110,13 @@ def set_up(before: Blueprint) -> list[str]:
     live = configfs.read(tree)
     wanted.psks = live.psks
     steps = plan.steps(live, wanted)
-    errors = [plan.Step("write", name, f"{name}/flush_error", "1") for name in before.flush_errors]
+    news = [
+        plan.Step("write", name, f"{name}/{attribute}", value)
+        for name, attribute, value in before.unreported
+    ]
     # No host can flush before a port serves it.
     links = next((n for n, step in enumerate(steps) if execute.is_port_link(step)), len(steps))
-    failures = execute.run(tree, [*steps[:links], *errors, *steps[links:]], {})
+    failures = execute.run(tree, [*steps[:links], *news, *steps[links:]], {})
 
     stored = before.state | {"instance": tree.instance()}
     system.replace_file(state.file("state.json"), json.dumps(stored).encode())

@@ -68,10 +68,11 @@ def serve(name: str, kind: str | None, path: Path | None, owner: tuple[int, int]
 
     `vhost-fast-blk@NAME.service` and `vhost-fast-scsi@WWPN.service` run it.
     """
-    from ..vhost_user import device, listener, server
+    from ..vhost_user import control, device, listener, server
 
     if kind == "blk":
         common.parameter_type(values.blk_name, "name")(name)
+    control.wait_for_a_reload()
     endpoint = device.find(name, [kind] if kind else ["blk", "scsi"])
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     path = path.absolute() if path else system.path(socket_path(name, kind=endpoint.kind))

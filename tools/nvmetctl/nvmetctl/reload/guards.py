@@ -50,6 +50,13 @@ def _direct_users(snapshot: Snapshot, pausable: Collection[int]) -> Iterator[str
             )
 
 
+def late_users() -> list[str]:
+    """Those that have a device of vhost-fast open although the servers have closed theirs."""
+    names = {pid: system.read(system.path(f"/proc/{pid}/comm")) for pid in _holders()}
+    found = [f"{name} (pid {pid})" for pid, name in names.items()] or ["a process"]
+    return [f"{each} has opened a device of vhost-fast meanwhile" for each in found]
+
+
 def busy_disks(snapshot: Snapshot) -> list[str]:
     """The volumes that have requests, or are being closed."""
     return draining.describe(snapshot, {each.target for each in snapshot.volumes}, [])

@@ -17,6 +17,7 @@ from ..kernel.controllers import Controller
 from ..lib import detached, worker
 from ..lib.errors import Error, Incomplete, itemize
 from ..vhost_user import Endpoint, control
+from ..vhost_user import device as vhost
 from . import guards
 
 REFUSED = "nothing was changed, because:"
@@ -34,7 +35,7 @@ WHY_NOT_SAVED = {
 }
 WHY_NOT_RESTORED = {
     errno.EPROTO: "the new modules have another hand-over format",
-    errno.ETIMEDOUT: "the pause was longer than its keep-alive timeout",
+    errno.ETIMEDOUT: "the pause, or its silence, was longer than its keep-alive timeout",
     errno.EACCES: "it is no longer admitted",
     errno.ENODEV: "its port does not listen",
 }
@@ -59,19 +60,31 @@ def _name(controller: Controller) -> str:
     return f"{controller.host} from {controller.address}, on {controller.target}"
 
 
-def _write_back(target: Target) -> list[str]:
-    """Return the volumes that have lost writes, of which their hosts have not been told yet.
+def _volumes_with(target: Target, attribute: str) -> list[str]:
+    shown = (name for name, each in target.live.volumes() if each.is_shown)
+    return [name for name in shown if target.tree.has(f"{name}/{attribute}")]
 
-    Closing a disk would write its cache out too, but while Keep Alive waits, and unheard.
-    """
-    tree = target.tree
-    names = {name: f"{name}/flush_error" for name, each in target.live.volumes() if each.is_shown}
-    names = {name: file for name, file in names.items() if tree.has(file)}
-    buffered = {name for name, each in target.live.served().items() if each.buffered_io} & {*names}
-    written = worker.each(lambda name: tree.write(names[name], "check"), buffered, DISK_SECONDS)
+
+def _write_back(target: Target) -> None:
+    """Closing a disk would write its cache out too, but while Keep Alive waits, and unheard."""
+    buffered = {name for name, each in target.live.served().items() if each.buffered_io}
+    buffered &= {*_volumes_with(target, "flush_error")}
+    written = worker.each(
+        lambda name: target.tree.write(f"{name}/flush_error", "check"), buffered, DISK_SECONDS
+    )
     if slow := sorted(buffered - written.keys()):
         raise Error(itemize(REFUSED, [f"{name}: is still writing out its cache" for name in slow]))
-    return [name for name, file in names.items() if tree.read(file) == "1"]
+
+
+def _unreported(target: Target) -> list[tuple[str, str, str]]:
+    """Lost writes and unit attentions, of which hosts and VMs have not been told yet."""
+    return [
+        (name, attribute, value)
+        for attribute in ("flush_error", "unit_attentions")
+        for name in _volumes_with(target, attribute)
+        for value in target.tree.read(f"{name}/{attribute}").split()
+        if value != "0"
+    ]
 
 
 class Reload:
@@ -81,11 +94,12 @@ class Reload:
         self._servers: list[control.Client] = []
         self._saved: list[tuple[str, handover.Saved]] = []
         self._device: handover.Device | None = None
+        self._vhost_device: int | None = None
         self.outcome = Outcome()
 
     def close(self) -> None:
         """Whatever is paused resumes, and the hosts of what is still saved reconnect."""
-        self._close_device()
+        self._close_devices()
         for server in self._servers:
             server.close()
         while self._saved:
@@ -94,7 +108,21 @@ class Reload:
     def _open_device(self) -> None:
         self._device = handover.Device() if handover.is_supported() else None
 
-    def _close_device(self) -> None:
+    def _keep_vms_out(self) -> None:
+        """A VM that had started since the first check would lose its disks."""
+        if "vhost-fast" not in self._before.modules:
+            return
+        try:
+            self._vhost_device = vhost.open_exclusively()
+        except OSError as error:
+            if error.errno != errno.EBUSY:
+                raise
+            raise Error(itemize(REFUSED, guards.late_users())) from None
+
+    def _close_devices(self) -> None:
+        descriptor, self._vhost_device = self._vhost_device, None
+        if descriptor is not None:
+            os.close(descriptor)
         device, self._device = self._device, None
         if device:
             device.close()
@@ -143,12 +171,12 @@ class Reload:
     def _change_modules(self) -> None:
         try:
             rebuilding.take_down(self._target.tree, self._target.live)
-            self._close_device()
+            self._close_devices()
             builds.unload()
             builds.load_installed(self._before.modules)
         except Error as error:
             self.outcome.failure = str(error)
-            self._close_device()
+            self._close_devices()
             try:
                 rebuilding.load_previous(self._before)
             except Error as second:
@@ -185,7 +213,9 @@ class Reload:
         began = time.monotonic()
         self._pause_io()
         self._close_vm_devices()
-        self._before.flush_errors = _write_back(self._target)
+        _write_back(self._target)
+        self._before.unreported = _unreported(self._target)
+        self._keep_vms_out()
         rebuilding.record(self._before)
 
         silent_since = time.monotonic()
@@ -195,10 +225,12 @@ class Reload:
         self._change_modules()
         self._open_device()
         self.outcome.not_applied = rebuilding.set_up(self._before)
-        for server in self._servers:
-            server.resume()
         self._restore()
         self.outcome.keep_alive_pause_seconds = round(time.monotonic() - silent_since, 3)
+        # I/O resumes only now, so that a reservation command finds all whom it concerns.
+        self._close_devices()
+        for server in self._servers:
+            server.resume()
         self._await_servers()
         self.outcome.pause_seconds = round(time.monotonic() - began, 3)
         self.outcome.build = builds.loaded_build()

@@ -35,6 +35,18 @@ def _answer(client: socket.socket, failure: object = "") -> None:
         client.sendall(f"{failure}\n".encode(errors="replace"), socket.MSG_NOSIGNAL)
 
 
+def _is_reloading() -> bool:
+    return os.path.exists(system.path(system.RELOAD_FILE))
+
+
+def wait_for_a_reload() -> None:
+    """For a server that is starting, and would not find its endpoint."""
+    if _is_reloading():
+        output.note("waiting for a reload of the modules to end")
+    while _is_reloading():
+        time.sleep(RECHECK_SECONDS)
+
+
 def _is_told_to_close(client: socket.socket, stop: int) -> bool:
     if stop in select.select([client.fileno(), stop], [], [])[0]:
         return False
@@ -47,7 +59,7 @@ def _is_told_to_close(client: socket.socket, stop: int) -> bool:
 def _wait_for_the_end(client: socket.socket, stop: int) -> None:
     select.select([client.fileno(), stop], [], [])
     # A reload that was killed has left the disks half set up, until the next command finishes it.
-    while system.path(system.RELOAD_FILE).exists():
+    while _is_reloading():
         if select.select([stop], [], [], RECHECK_SECONDS)[0]:
             return
 

@@ -107,6 +107,11 @@ def _open(above: int) -> int:
         os.close(descriptor)
 
 
+def open_exclusively() -> int:
+    """While the descriptor is open no other can be. It fails with EBUSY if another is."""
+    return os.open(_node(), os.O_RDWR | os.O_EXCL)
+
+
 def _directory(endpoint: Endpoint) -> Path:
     return system.path(f"{CONFIGFS}/{endpoint}")
 
