@@ -3,8 +3,10 @@
 
 import contextlib
 import ctypes
+import errno
 import os
 import random
+import select
 import socket
 import stat
 import struct
@@ -17,6 +19,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 from nvmetctl.cli import serve as command
+from nvmetctl.lib import system
 from nvmetctl.lib.errors import Error
 from nvmetctl.vhost_user import (
     Endpoint,
@@ -163,6 +166,7 @@ def vmm(kernel, kind, tmp_path_factory, monkeypatch):
 
     def serve(listening):
         with contextlib.closing(server.Server(Endpoint(kind, "disk"))) as running:
+            kernel.server = running
             while not done.is_set():
                 running.accept(listening)
 
@@ -497,6 +501,44 @@ def test_the_scsi_control_ring_runs_only_with_the_request_rings(vmm, kernel):
     assert since(vmm.pause) == "stop 0, stop 1, stop 2, stop 3"
     assert since(vmm.start_ring, vmm.rings[0]) == ""
     assert since(vmm.start_ring, vmm.rings[2]) == "start 2, start 0"
+
+
+@pytest.mark.parametrize("kind", ["scsi"])
+def test_after_a_pause_the_rings_that_have_been_used_start_first(vmm, kernel):
+    """They show the kernel that the guest was running, and must get its unit attentions."""
+    vmm.connect()
+    vmm.start()
+    vmm.rings[3].words[vmm.rings[3].used // 2 + 1] = 7
+    with kernel.server.paused() as close_devices:
+        assert kernel.attached and not kernel.rings
+        close_devices()
+        assert not kernel.attached
+        kernel.log.clear()
+    assert kernel.log == ["start 3", "start 1", "start 2", "start 0"]
+
+
+def test_every_ring_runs_again_after_a_pause_that_fails(vmm, kernel):
+    def stop_all_and_fail(_ring):
+        kernel.rings.clear()
+        raise OSError(errno.ENOMEM, "no memory")
+
+    vmm.connect()
+    vmm.start()
+    kernel.attached.stop = stop_all_and_fail
+    with pytest.raises(OSError, match="no memory"), kernel.server.paused():
+        pass
+    assert sorted(kernel.rings) == [0, 1, 255]
+
+
+def test_a_vmm_is_not_served_until_a_reload_has_ended(vmm, kernel, tmp_path, monkeypatch):
+    monkeypatch.setenv("NVMETCTL_ROOT", str(tmp_path))
+    (record := system.path(system.RELOAD_FILE)).parent.mkdir(parents=True)
+    record.touch()
+    vmm.dial()
+    vmm.send(v.GET_FEATURES)
+    assert not select.select([vmm.socket], [], [], 0.5)[0] and not kernel.newest
+    record.unlink()
+    assert vmm.socket.recv(20)
 
 
 def test_large_blocks_need_a_guest_that_asks_for_their_size(vmm, kernel, capsys):

@@ -3,6 +3,7 @@
 
 import contextlib
 import grp
+import os
 import pwd
 import re
 import signal
@@ -12,7 +13,7 @@ from pathlib import Path
 import click
 
 from ..config import values
-from ..lib import system
+from ..lib import output, system
 from ..vhost_user import socket_path
 from . import common
 
@@ -72,7 +73,9 @@ def serve(name: str, kind: str | None, path: Path | None, owner: tuple[int, int]
 
     if kind == "blk":
         common.parameter_type(values.blk_name, "name")(name)
-    control.wait_for_a_reload()
+    if os.path.exists(system.path(system.RELOAD_FILE)):
+        output.note("waiting for a reload of the modules to end")
+        control.wait_for_a_reload()
     endpoint = device.find(name, [kind] if kind else ["blk", "scsi"])
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     path = path.absolute() if path else system.path(socket_path(name, kind=endpoint.kind))

@@ -73,7 +73,7 @@ def _write_back(target: Target) -> None:
         lambda name: target.tree.write(f"{name}/flush_error", "check"), buffered, DISK_SECONDS
     )
     if slow := sorted(buffered - written.keys()):
-        raise Error(itemize(REFUSED, [f"{name}: is still writing out its cache" for name in slow]))
+        raise Error(itemize(REFUSED, [f"{name}: is still emptying its cache" for name in slow]))
 
 
 def _unreported(target: Target) -> list[tuple[str, str, str]]:

@@ -35,16 +35,14 @@ def _answer(client: socket.socket, failure: object = "") -> None:
         client.sendall(f"{failure}\n".encode(errors="replace"), socket.MSG_NOSIGNAL)
 
 
-def _is_reloading() -> bool:
-    return os.path.exists(system.path(system.RELOAD_FILE))
+def wait_for_a_reload(stop: int | None = None) -> None:
+    """Wait while the disks are half set up, or until the descriptor `stop` is readable.
 
-
-def wait_for_a_reload() -> None:
-    """For a server that is starting, and would not find its endpoint."""
-    if _is_reloading():
-        output.note("waiting for a reload of the modules to end")
-    while _is_reloading():
-        time.sleep(RECHECK_SECONDS)
+    After a reload that was killed, that lasts until the next command finishes it.
+    """
+    while os.path.exists(system.path(system.RELOAD_FILE)):
+        if select.select([] if stop is None else [stop], [], [], RECHECK_SECONDS)[0]:
+            return
 
 
 def _is_told_to_close(client: socket.socket, stop: int) -> bool:
@@ -54,14 +52,6 @@ def _is_told_to_close(client: socket.socket, stop: int) -> bool:
         return bool(client.recv(1))
     except ConnectionResetError:
         return False
-
-
-def _wait_for_the_end(client: socket.socket, stop: int) -> None:
-    select.select([client.fileno(), stop], [], [])
-    # A reload that was killed has left the disks half set up, until the next command finishes it.
-    while _is_reloading():
-        if select.select([stop], [], [], RECHECK_SECONDS)[0]:
-            return
 
 
 def serve(
@@ -78,7 +68,8 @@ def serve(
                     if _is_told_to_close(client, stop):
                         close_devices()
                         _answer(client)
-                        _wait_for_the_end(client, stop)
+                        select.select([client.fileno(), stop], [], [])
+                        wait_for_a_reload(stop)
             except (Error, OSError) as error:
                 output.note(str(error))
                 _answer(client, error)

@@ -94,6 +94,9 @@ class Rings:
     def ready(self) -> list[int]:
         """The rings to start, in their order."""
         ready = [n for n, ring in self._rings.items() if ring.wanted and not ring.running]
+        # A ring that has been used shows the kernel that unit attentions are due to this guest.
+        if self._scsi:
+            ready.sort(key=lambda index: not self._rings[index].base)
         # Only a request ring's index tells a VM that has migrated from a new one.
         if self._scsi and not any(ring.wanted for ring in self._request_rings()):
             return []

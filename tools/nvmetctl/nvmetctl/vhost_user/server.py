@@ -50,6 +50,8 @@ class Server:
         thread.start()
 
     def _serve(self, peer: Peer) -> None:
+        # A reload pauses only the servers that ran when it began.
+        control.wait_for_a_reload(self._stop)
         connection = Connection(self._endpoint, peer, self._ownership, self._stop)
         with self._admission:
             self._connections.add(connection)

@@ -106,7 +106,11 @@ class Session:
 
     def pause(self) -> None:
         """Stop the rings, without the VMM's knowledge. All that was taken is completed."""
-        self._rings.stop_all()
+        try:
+            self._rings.stop_all()
+        except OSError:
+            self.close_device()  # it is not known which rings still run
+            raise
 
     def close_device(self) -> None:
         """Let go of the module until resume(). This ends a reservation by SCSI's RESERVE."""
