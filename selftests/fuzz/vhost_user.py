@@ -144,6 +144,9 @@ class Kernel:
     def set_addresses(self, ring: int, layout: Layout, _log_address: int | None) -> None:
         assert self.rings[ring] == layout
 
+    def set_base(self, ring: int, base: int) -> None:
+        assert ring not in self.rings and 0 <= base <= 0xFFFF
+
     def start(self, ring: int, layout: Layout, _log_address: int | None) -> None:
         assert self.attached and ring not in self.rings and layout.size.bit_count() == 1
         self.rings[ring] = layout

@@ -108,6 +108,10 @@ class Descriptor:
         assert self.rings[ring] == layout
         self.log_addresses[ring] = log_address
 
+    def set_base(self, ring, base):
+        assert ring not in self.rings
+        self.kernel.log.append(f"base {ring} {base}")
+
     def start(self, ring, layout, log_address):
         assert self.kernel.attached is self and ring not in self.rings
         assert self.dirty_log or not self.logging
@@ -504,7 +508,7 @@ def test_the_scsi_control_ring_runs_only_with_the_request_rings(vmm, kernel):
 
 
 @pytest.mark.parametrize("kind", ["scsi"])
-def test_after_a_pause_the_rings_that_have_been_used_start_first(vmm, kernel):
+def test_after_a_pause_the_kernel_learns_of_used_rings_before_any_starts(vmm, kernel):
     """They show the kernel that the guest was running, and must get its unit attentions."""
     vmm.connect()
     vmm.start()
@@ -514,7 +518,7 @@ def test_after_a_pause_the_rings_that_have_been_used_start_first(vmm, kernel):
         close_devices()
         assert not kernel.attached
         kernel.log.clear()
-    assert kernel.log == ["start 3", "start 1", "start 2", "start 0"]
+    assert kernel.log == ["base 3 7", "start 1", "start 2", "start 3", "start 0"]
 
 
 def test_every_ring_runs_again_after_a_pause_that_fails(vmm, kernel):

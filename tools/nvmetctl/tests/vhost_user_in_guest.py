@@ -434,13 +434,13 @@ def until_stopped(kind):
         assert not vmm.ended(0)
 
 
-def _step(vmm, name):
+def _step(vmm, ring, name):
     """Return the sense key and codes, which are zero after a success."""
     opcodes = {"test": 0x00, "reserve": 0x16, "release": 0x17}
     if name == "reset":
         ring, request, size = vmm.rings[0], struct.pack("<IIBB14x", 0, 5, 1, 1), 1
     else:
-        ring, request, size = vmm.rings[2], struct.pack("BB17xB31x", 1, 1, opcodes[name]), 108
+        request, size = struct.pack("BB17xB31x", 1, 1, opcodes[name]), 108
     header, response = ring.header(0), ring.header(0) + 64
     vmm.memory[header : response + size] = request.ljust(64 + size, b"\0")
     ring.offer(0, (header, len(request), False), (response, size, True))
@@ -456,15 +456,16 @@ def steps(*names):
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
         vmm.connect()
         vmm.start()
+        ring = vmm.rings[3]
         with open("/var/tmp/senses", "w", buffering=1) as senses:
             for name in names:
                 signal.sigwait([signal.SIGUSR1])
                 if name == "restart":
                     serving.close()
                     serving.enter_context(server("--type", "scsi"))
-                    vmm.connect()
-                    vmm.start()
-                print("" if name == "restart" else _step(vmm, name).hex(), file=senses)
+                    ring = vmm.rings[2]  # it has never been used, and QEMU enables it earlier
+                    vmm.reconnect_up_to(ring)
+                print("" if name == "restart" else _step(vmm, ring, name).hex(), file=senses)
 
 
 def observed():

@@ -246,6 +246,16 @@ class Vmm:
         for ring in self.rings:
             self.tell(ENABLE, state(ring.index, 1))
 
+    def reconnect_up_to(self, last):
+        """Do as QEMU does for a new server, but stop before the rings after `last` are enabled."""
+        self.connect()
+        self.add(0, 8 * MIB)
+        self.send(SET_FEATURES, u64(self.features))
+        for ring in self.rings:
+            self.set_up_ring(ring, ring.used_index())
+        for ring in self.rings[: self.rings.index(last) + 1]:
+            self.tell(ENABLE, state(ring.index, 1))
+
     def pause(self):
         for ring in self.rings:
             self.tell(ENABLE, state(ring.index, 0))

@@ -100,6 +100,9 @@ class Attachment:
         if descriptor != -1:
             self._eventfds[request, ring] = os.dup(descriptor)
 
+    def set_base(self, ring: int, base: int) -> None:
+        self._device().set_base(ring, base)
+
     def start(self, ring: int, layout: Layout, log_address: int | None) -> None:
         self._device().start(ring, layout, log_address)
 

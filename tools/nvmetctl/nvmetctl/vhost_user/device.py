@@ -43,6 +43,7 @@ SET_OWNER = _ioctl(NONE, 0x01)
 SET_MEM_TABLE = _ioctl(WRITE, 0x03, MEMORY.size)
 SET_VRING_NUM = _ioctl(WRITE, 0x10, RING_STATE.size)
 SET_VRING_ADDR = _ioctl(WRITE, 0x11, RING_ADDRESS.size)
+SET_VRING_BASE = _ioctl(WRITE, 0x12, RING_STATE.size)
 GET_VRING_BASE = _ioctl(READ | WRITE, 0x12, RING_STATE.size)
 SET_VRING_KICK = _ioctl(WRITE, 0x20, RING_FILE.size)
 SET_VRING_CALL = _ioctl(WRITE, 0x21, RING_FILE.size)
@@ -211,6 +212,9 @@ class Device:
         """While a ring runs, only its address in the log may change."""
         flags = 0 if log_address is None else RING_F_LOG
         self._call(SET_VRING_ADDR, RING_ADDRESS.pack(ring, flags, *layout[1:], log_address or 0))
+
+    def set_base(self, ring: int, base: int) -> None:
+        self._call(SET_VRING_BASE, RING_STATE.pack(ring, base))
 
     def start(self, ring: int, layout: Layout, log_address: int | None) -> None:
         """It resumes at the index in its used ring."""

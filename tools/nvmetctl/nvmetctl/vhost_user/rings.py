@@ -94,9 +94,6 @@ class Rings:
     def ready(self) -> list[int]:
         """The rings to start, in their order."""
         ready = [n for n, ring in self._rings.items() if ring.wanted and not ring.running]
-        # A ring that has been used shows the kernel that unit attentions are due to this guest.
-        if self._scsi:
-            ready.sort(key=lambda index: not self._rings[index].base)
         # Only a request ring's index tells a VM that has migrated from a new one.
         if self._scsi and not any(ring.wanted for ring in self._request_rings()):
             return []
@@ -106,6 +103,15 @@ class Rings:
             if requests and all(requests):
                 ready.append(SCSI_CONTROL_RING)
         return ready
+
+    def set_bases(self) -> None:
+        """Before any ring runs, show the kernel whether this guest has run and is due attentions.
+
+        The first ring to start cannot show that if the guest has never used it.
+        """
+        for index, ring in self._rings.items():
+            if self._scsi and ring.started and ring.base:
+                self._device.set_base(index, ring.base & 0xFFFF)
 
     def start(self, index: int) -> None:
         ring = self._rings[index]

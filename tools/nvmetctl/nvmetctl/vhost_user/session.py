@@ -233,6 +233,7 @@ class Session:
         if first:
             self._check_block_size()
             self._device.attach([index for index in ready if not self._rings[index].base])
+            self._rings.set_bases()
         for index in ready:
             self._rings.start(index)
         if first:
