@@ -88,7 +88,8 @@ def guest(request, running_guests):
     """A guest in which no module of ours or of a test's is loaded.
 
     Afterwards everything is taken down and unloaded, and the kernel's log must be
-    clean. The leak scan is slow, so it follows the last test of each folder.
+    clean. The leak scan is slow, so it follows the last test of each folder, or in the short run
+    the guest's last test.
     """
     machine = _machine(request.node)
     if running_guests and not (running_guests[0].alive and running_guests[0].machine == machine):
@@ -103,7 +104,9 @@ def guest(request, running_guests):
     try:
         guest.run(". /src/selftests/lab/guest/reset")
         print(guest.check_log())
-        last = _machine(following) != machine or following.path.parent != request.node.path.parent
+        last = _machine(following) != machine
+        if not last and not request.config.getoption("--short"):
+            last = following.path.parent != request.node.path.parent
         if last and not request.config.getoption("--no-leak-scan"):
             guest.check_leaks()
     except BaseException:

@@ -4,6 +4,7 @@
 import argparse
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from . import flavours, host, image, kernels, root, secure_boot
@@ -33,6 +34,17 @@ def _build() -> None:
         image.initramfs(kernels.get(name))
 
 
+def _build_for_tests(short: bool) -> None:
+    host.prepare()
+    # Installing the guests' root keeps only one CPU busy.
+    with ThreadPoolExecutor(1) as beside:
+        tools = beside.submit(_test_python)
+        if not short:
+            root.require(*flavours.TOOLS, *secure_boot.PACKAGES)
+        _build()
+        tools.result()
+
+
 def _shell(kernel: str) -> None:
     with Guest(Machine(kernel, console=True)) as guest:
         guest.run("modprobe -a nvmet-fast-tcp nvme-tcp null_blk")
@@ -50,12 +62,10 @@ def main() -> None:
     commands.add_parser("generate", help="write the generated files anew")
     options, rest = parser.parse_known_args()
     if options.command == "test":
-        python = _test_python()
         if rest in ([], ["--short"]):
-            if not rest:
-                root.require(*flavours.TOOLS, *secure_boot.PACKAGES)
-            _build()  # here, where its progress shows
+            _build_for_tests(short=bool(rest))  # here, where its progress shows
             rest += SIDE_BY_SIDE
+        python = _test_python()
         os.chdir(host.CHECKOUT)
         os.execv(python, [str(python), "-B", "-m", "pytest", "-v", "--durations=10", *rest])
     elif options.command == "fuzz":

@@ -10,6 +10,10 @@ from .kernels import Kernel
 SOURCES = ("Kbuild", "Makefile", "VERSION", "drivers", "include")
 COMPILERS = {"": "gcc", "arm64": "aarch64-linux-gnu-gcc"}
 SOURCE_SUFFIXES = {"", ".c", ".h", ".sh"}
+# Debug information makes the modules slow to compile, and many times larger for a guest to load.
+FLAGS = ("W=1", "KCFLAGS=-Werror -g0", "CONFIG_DEBUG_INFO_BTF_MODULES=")
+# As a flag, this line would make the compiler's cache miss on every file.
+PLAIN_HEADER, PLAIN_LINE = Path("include/compat/internals.h"), b"#define COMPAT_KERNEL_TESTED 0\n"
 
 # Every checkout builds under this one name, so that they share the compiler's cache.
 BUILD_PATH = Path("/mnt")
@@ -21,7 +25,7 @@ exec make -C {BUILD_PATH} "$@"
 """
 
 
-def _sync(folder: Path) -> None:
+def _sync(folder: Path, plain: bool) -> None:
     """Make folder's sources equal to the checkout's, touching only those that differ."""
     wanted = set()
     for top in (host.CHECKOUT / name for name in SOURCES):
@@ -32,9 +36,13 @@ def _sync(folder: Path) -> None:
                 continue
             copy = folder / source.relative_to(host.CHECKOUT)
             wanted.add(copy)
-            if not copy.exists() or copy.read_bytes() != source.read_bytes():
+            content = source.read_bytes()
+            if plain and copy == folder / PLAIN_HEADER:
+                content = PLAIN_LINE + content
+            if not copy.exists() or copy.read_bytes() != content:
                 copy.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(source, copy)
+                copy.write_bytes(content)
+                shutil.copymode(source, copy)
     manifest = folder / "sources.list"
     if manifest.exists():
         for gone in set(map(Path, manifest.read_text().splitlines())) - wanted:
@@ -51,9 +59,8 @@ def make(kernel: Kernel, *arguments: str, plain: bool = False) -> tuple[Path, st
     folder = host.CACHE / f"build-{kernel.name}{'-plain' * plain}-{key}"
     with host.locked(folder.name):
         folder.mkdir(exist_ok=True)
-        _sync(folder)
-        cflags = "-Werror" + " -DCOMPAT_KERNEL_TESTED=0" * plain
-        flags = [f"-j{host.JOBS}", f"KDIR={kernel.build_dir}", "W=1", f"KCFLAGS={cflags}"]
+        _sync(folder, plain)
+        flags = [f"-j{host.JOBS}", f"KDIR={kernel.build_dir}", *FLAGS]
         flags += [f"ARCH={kernel.arch}"] * bool(kernel.arch)
         title = f"building the modules for {kernel.release}"
         command = root.command("sh", "-ec", MAKE, "sh", folder, *flags, *arguments)

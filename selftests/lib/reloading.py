@@ -113,7 +113,10 @@ class Installation:
         self.rename_other()
 
     def rename_other(self) -> None:
-        self._guest.run(f"LC_ALL=C sed -i s/{self.first}/{OTHER_BUILD}/g /var/tmp/{OTHER_BUILD}/*")
+        self._guest.run(f"""
+            build=$(modinfo -F build /var/tmp/{OTHER_BUILD}/blkfast.ko)
+            LC_ALL=C sed -i s/$build/{OTHER_BUILD}/g /var/tmp/{OTHER_BUILD}/*
+        """)
 
     def install(self, build: str) -> None:
         """As udev would, this first keeps the modules that are loaded."""

@@ -61,7 +61,7 @@ def frozen_file(guest):
 
 
 @pytest.mark.all_kernels
-@pytest.mark.parametrize("buffered", [0, 1])
+@pytest.mark.parametrize("buffered", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_a_frozen_file_system_holds_only_writes(guest, target, raw_host, rng, buffered):
     data = [rng.randbytes(4 * KIB) for _ in range(2 * MAX_WORKERS)]
     with frozen_file(guest) as (path, freeze):

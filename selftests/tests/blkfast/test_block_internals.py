@@ -1,12 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0
 """What include/compat/block.h assumes of the block layer, and the build that assumes nothing."""
 
-import tempfile
-from pathlib import Path
-
 import pytest
 
-from selftests.lab import host, modules, root
+from selftests.lab import modules
 from selftests.lib import backends, blkfast
 from selftests.lib import rawcommands as nvme
 from selftests.lib.target import KIB, MIB, Load, Target, verify
@@ -97,12 +94,9 @@ def load_the_plain_build(guest):
     built = {module.stem: module for module in modules.build(guest.kernel, plain=True)}
     # The usual build brings in the kernel's modules that ours need.
     guest.run(f"modprobe -a {' '.join(MODULES)}; rmmod {' '.join(reversed(MODULES))}")
-    with tempfile.TemporaryDirectory(prefix="plain-", dir=host.CACHE) as folder:
-        stripped = Path(folder) / "module.ko"
-        for name in MODULES:
-            host.output(root.command("strip", "--strip-debug", "-o", stripped, built[name]))
-            programs.upload(guest, stripped, "/var/tmp/module.ko")
-            guest.run("insmod /var/tmp/module.ko")
+    for name in MODULES:
+        programs.upload(guest, built[name], "/var/tmp/module.ko")
+        guest.run("insmod /var/tmp/module.ko")
 
 
 @pytest.mark.kernels("backports")

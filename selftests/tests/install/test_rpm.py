@@ -3,6 +3,8 @@
 
 import re
 
+import pytest
+
 from selftests.lib.overlay import CHANGE_OVER, LOAD_ANOTHER_BUILD, TAKEOVER, VERSION
 
 UNITS = "nvmet-fast nvmet-fast-release nvmet-fast-metrics"
@@ -23,6 +25,7 @@ def test_rpmlint_finds_nothing(system):
     assert "3 packages and 0 specfiles checked; 0 errors, 0 warnings" in found
 
 
+@pytest.mark.slow
 def test_install_upgrade_and_erase(system):
     (release,) = system.keep_kernels("stable")
     checkout = system.miniature()

@@ -62,6 +62,7 @@ def test_loading_the_modules(guest):
         fail_call(guest, "do_one_initcall", load, unload, frames=9 if module == "blkfast" else 8)
 
 
+@pytest.mark.slow
 def test_making_folders_and_links_and_storing_attributes(guest, target):
     guest.run("modprobe vhost-fast")
     ours = (f"subsystems/{NQN}", namespace_path(), HOST, "ports/1")

@@ -200,6 +200,7 @@ def test_what_was_durable_survives(guest, target, hypervisor, rng, tmp_path, bac
     assert history.lost(volume, last.newest, last.newest), "writes survive without a flush"
 
 
+@pytest.mark.slow
 def test_a_disk_that_ignores_flushes_is_found_out(guest, target, raw_host, rng):
     disk = LoggedDisk(guest, BLOCKS * BLOCK)
     guest.run(f"echo write through >/sys/block/{disk.path.removeprefix('/dev/')}/queue/write_cache")

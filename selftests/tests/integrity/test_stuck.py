@@ -27,6 +27,7 @@ OTHER_NQN = "nqn.2026-12.lab:other"
 KEEP_ALIVE_SECONDS, IO_TIMEOUT_SECONDS = 10, 5
 
 
+@pytest.mark.slow
 def test_a_suspension_that_outlasts_the_hosts_timeouts(guest, target, raw_host):
     """The host that waits resets its controller again and again, and loses nothing."""
     target.export(backends.linear(guest, backends.ram(guest)), backends.ram(guest, 1))

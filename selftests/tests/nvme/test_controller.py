@@ -166,6 +166,7 @@ def slow_link(guest):
         guest.run(f"tc qdisc delete dev {interface} root")
 
 
+@pytest.mark.slow
 @pytest.mark.kernels("stable")
 def test_many_queues_over_a_slow_link(guest, target, raw_host, slow_link):
     """Connecting them takes longer than the keep-alive timeout, and nothing else is sent."""
@@ -196,6 +197,7 @@ def test_a_host_that_wants_more_queues_gets_fewer(guest, target):
     guest.run(f"dd if={controller.disk()} of=/dev/null count=1 iflag=direct status=none")
 
 
+@pytest.mark.slow
 def test_hosts_that_fall_silent_are_dropped(guest, target, raw_host):
     """Three kinds at once, because each takes a while."""
     target.export("null:1M", backends.linear(guest, backends.ram(guest)))

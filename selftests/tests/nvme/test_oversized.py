@@ -177,6 +177,7 @@ def test_each_piece_is_throttled(guest, target, raw_host):
     assert not reply.status and backends.holds(guest, device, DATA)
 
 
+@pytest.mark.slow
 @pytest.mark.kernels("stable", "backports")
 @pytest.mark.machine(kernel_arguments="nvme_core.multipath=N")
 def test_linux_without_multipath_moves_from_stock(guest, tlshd):

@@ -133,6 +133,7 @@ def measured(guest, options, name):
     return document["results"]
 
 
+@pytest.mark.slow
 @pytest.mark.kernels("stable")
 def test_a_benchmark_measures_both_targets_and_leaves_no_trace(guest, far):
     spare, served = backends.ram(guest, 0), backends.ram(guest, 1)
@@ -164,6 +165,7 @@ def test_a_benchmark_measures_both_targets_and_leaves_no_trace(guest, far):
     assert "nqn.2026-12.lab:host is connected" in nvmetctl(guest, "bench", 1)
 
 
+@pytest.mark.slow
 @pytest.mark.kernels("stable")
 def test_over_rdma_and_after_being_killed(guest):
     guest.run(f"{RXE.add_device()}\nmodprobe -a nvmet-fast nvme-rdma; : >/var/tmp/ssh")

@@ -3,6 +3,7 @@
 
 import json
 
+import pytest
 from tests.lab import batch
 from tests.rig import unit_command
 
@@ -31,6 +32,7 @@ def is_fenced(raw_host):
     return status == Status.RESERVATION_CONFLICT
 
 
+@pytest.mark.slow
 def test_a_reservation_lasts_until_the_operator_clears_it(guest, raw_host):
     guest.run(f"truncate -s 8M {DISK}; mkdir /var/tmp/state")
     batch(guest, EXPORT)

@@ -60,6 +60,7 @@ def test_saving_after_a_boot_without_restore(guest):
     assert guest.run(f"cat {SAVED}.bak; stat -c %a {SAVED}") == first + "600\n"
 
 
+@pytest.mark.slow
 def test_twenty_changes_at_once_are_all_saved(guest):
     guest.run("modprobe nvmet-fast")
     in_guest(guest, "race", 20, "export null:1M --any-host --nqn s{} --address 127.0.0.1")

@@ -68,6 +68,7 @@ def test_a_disk_that_comes_late_and_then_grows(guest):
     assert guest.run("systemctl list-units --failed --no-legend 'nvmet-fast*'") == ""
 
 
+@pytest.mark.slow
 @pytest.mark.kernels("stable")
 @pytest.mark.machine(systemd=True)
 def test_udev_starts_this_machines_arrays_and_no_tenants(guest):

@@ -270,6 +270,7 @@ def test_unprivileged_users_are_refused(guest):
         assert output.endswith("run this as root\n")
 
 
+@pytest.mark.slow
 @pytest.mark.kernels("stable")
 def test_dumps_of_thousands_stay_whole_while_objects_come_and_go(guest):
     ours = Target(guest)

@@ -179,6 +179,7 @@ def prometheus(guest, scratch):
             guest.run("systemctl stop nvmet-fast-metrics.service")
 
 
+@pytest.mark.slow
 @pytest.mark.kernels("stable")
 @pytest.mark.machine(systemd=True)
 def test_the_rules_and_the_dashboard_see_real_faults(guest, prometheus):

@@ -131,6 +131,7 @@ def test_only_the_named_host_loses_its_access(guest):
     assert kept.read("state") == "live"
 
 
+@pytest.mark.slow
 def test_a_removal_that_hangs_is_given_up_and_named(guest):
     disk = backends.linear(guest, backends.ram(guest))
     nvmetctl(guest, EXPORT.format(disk))

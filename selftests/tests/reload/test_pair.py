@@ -19,6 +19,7 @@ builds.load_installed = lambda modules: (open("/var/tmp/gate").read(), load(modu
 WAITS_FOR_THE_LOCK = "grep -q -- '-> FLOCK' /proc/locks"
 
 
+@pytest.mark.slow
 @pytest.mark.kernels("stable")
 def test_the_agent_waits_and_the_roles_stay(guest, raw_host):
     def while_unloaded(action):

@@ -2,12 +2,10 @@
 """The stock initiator and VMs keep verifying their data while the modules are replaced."""
 
 import statistics
-import tempfile
-from pathlib import Path
 
 import pytest
 
-from selftests.lab import host, modules, root
+from selftests.lab import modules
 from selftests.lib import backends, reloading
 from selftests.lib.keys import HOST, dhchap_key
 from selftests.lib.reloading import LOADED_BUILD, OTHER_BUILD, reload
@@ -96,11 +94,8 @@ def test_a_generated_tls_key_and_authentication(guest, target, tlshd):
 
 def use_the_plain_build(guest, installation):
     """It is compiled without the kernel's internals, so its code and structures differ."""
-    with tempfile.TemporaryDirectory(prefix="plain-", dir=host.CACHE) as folder:
-        stripped = Path(folder) / "module.ko"
-        for module in modules.build(guest.kernel, plain=True):
-            host.output(root.command("strip", "--strip-debug", "-o", stripped, module))
-            programs.upload(guest, stripped, f"/var/tmp/{OTHER_BUILD}/{module.name}")
+    for module in modules.build(guest.kernel, plain=True):
+        programs.upload(guest, module, f"/var/tmp/{OTHER_BUILD}/{module.name}")
     installation.rename_other()
 
 

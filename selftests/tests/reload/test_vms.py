@@ -59,6 +59,7 @@ def test_unit_attentions_outlast_a_reload_and_a_servers_restart(guest):
     assert [vm.step() for _ in range(5)] == [LUN_RESET, GOOD, "", NEXUS_LOSS, GOOD]
 
 
+@pytest.mark.kernels("debug", "stable")
 def test_a_new_guest_gets_no_attention_of_the_last_one(guest, hypervisor):
     attribute = f"{endpoints.folder('scsi')}/unit_attentions"
     first = hypervisor.serve("scsi", "null:1M")

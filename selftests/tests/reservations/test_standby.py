@@ -14,7 +14,7 @@ FOLDER = namespace_path()
 LAST = b"l" * 4096
 
 
-@pytest.mark.kernels("debug", "stable", "backports")
+@pytest.mark.kernels("stable", "debug", "backports")
 def test_standby_under_load(guest, target, raw_host):
     ram = backends.ram(guest)
     top = backends.linear(guest, backends.linear(guest, ram, "gate"), "top")

@@ -162,6 +162,7 @@ def test_a_waiting_queue_holds_up_no_removal(target, pending):
     queue.wait_until_closed()
 
 
+@pytest.mark.slow
 @pytest.mark.kernels("stable")
 def test_the_deadline_frees_the_controller_id(guest, target, pending, dial):
     target.configure("for folder in subsystems/*; do echo 1 >$folder/attr_cntlid_max; done")

@@ -93,6 +93,7 @@ def thin_disk(guest):
     return backends.scsi(guest, dev_size_mb=64, physblk_exp=3, lbpu=1, lbpws=1)
 
 
+@pytest.mark.slow
 def test_conformance(guest, hypervisor):
     programs.upload(guest, programs.sg_bridge(), BRIDGE)
     thin = thin_disk(guest)
@@ -122,6 +123,7 @@ def test_verification_and_lba_status(guest, hypervisor, names):
     assert not skipped(tests)
 
 
+@pytest.mark.slow
 def test_reservations_with_two_initiators(hypervisor):
     tests = over_iscsi(hypervisor, OVER_ISCSI, paths=1)
     assert not skipped(tests)

@@ -183,6 +183,7 @@ def test_a_vmm_that_withholds_its_own_pages_can_be_killed(guest, hypervisor, kin
     guest.wait_for(f"[ $(<{endpoints.ROOT}/{kind}/{endpoints.name(kind)}/attached) = 0 ]")
 
 
+@pytest.mark.slow
 @pytest.mark.kernels("stable", "backports")
 @pytest.mark.parametrize("scattered", [False, True], ids=["whole", "scattered"])
 def test_a_killed_vmms_socket_outlasts_slow_page_faults(guest, hypervisor, scattered):

@@ -69,9 +69,9 @@ def sectors_written(guest, device):
     "way",
     [
         "vhostfd",
-        "takeover",
         "vhost-user",
-        "vhost-user-scsi",
+        pytest.param("takeover", marks=pytest.mark.slow),
+        pytest.param("vhost-user-scsi", marks=pytest.mark.slow),
         pytest.param("confidential", marks=pytest.mark.slow),
     ],
 )
