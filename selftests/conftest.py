@@ -30,7 +30,8 @@ def _kernels(test, options):
     if chosen := options("--kernel"):
         return (chosen,)
     if test.get_closest_marker("all_kernels"):
-        return [name for name in kernels.NAMES if name != "debug" or not options("--short")]
+        # Nearly all other tests of the short run use 6.12.
+        return ("backports",) if options("--short") else kernels.NAMES
     if marker := test.get_closest_marker("kernels"):
         return marker.args[:1] if options("--short") else marker.args
     return ("stable" if options("--short") else "debug",)

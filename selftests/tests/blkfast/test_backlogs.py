@@ -116,6 +116,7 @@ def test_a_full_hardware_queue_holds_up_no_other(guest, target, raw_host):
     assert overtakes(busy, other, nvme.read(block(1000), 4 * KIB))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("poll_queues", [0, 1])
 def test_a_slow_disk_under_dm_holds_up_no_other(guest, target, raw_host, poll_queues):
     """With poll queues the poller tries first, and without them only workers submit."""

@@ -97,6 +97,7 @@ def test_making_folders_and_links_and_storing_attributes(guest, target):
     fail_call(guest, "blkfast", *writes(blkfast.ROOT, cpus="0-1"), *writes(blkfast.ROOT, cpus=0))
 
 
+@pytest.mark.slow
 def test_enabling_volumes(guest, target, raw_host, rng):
     volumes = (
         ("null:1M", {"resv_enable": 1}),
