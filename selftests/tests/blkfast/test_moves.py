@@ -28,8 +28,6 @@ def move_to_and_fro(guest):
     assert guest.run("ps -eo comm | grep ^blkfast/") == "blkfast/1\n"
 
 
-# In the short run, torture moves loaded queues of every kind on the same kernel.
-@pytest.mark.slow
 @pytest.mark.parametrize("fabric", [TCP, RXE], ids=lambda fabric: fabric.name)
 def test_data_is_right_while_queues_keep_moving(guest, target):
     target.export(backends.pci_nvme(guest, poll_queues=1))

@@ -4,8 +4,6 @@
 import json
 import re
 
-import pytest
-
 from selftests.lab import host, kernels, modules
 from selftests.lab.vm import Guest, Machine
 from selftests.lib import overlay, target
@@ -44,7 +42,6 @@ def install(checkout):
     """
 
 
-@pytest.mark.slow
 def test_a_machine_with_the_packages_boots_into_its_configuration(system):
     system.keep_kernels("stable")
     system.run(f"""

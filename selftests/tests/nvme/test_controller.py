@@ -197,7 +197,6 @@ def test_a_host_that_wants_more_queues_gets_fewer(guest, target):
     guest.run(f"dd if={controller.disk()} of=/dev/null count=1 iflag=direct status=none")
 
 
-@pytest.mark.slow
 def test_hosts_that_fall_silent_are_dropped(guest, target, raw_host):
     """Three kinds at once, because each takes a while."""
     target.export("null:1M", backends.linear(guest, backends.ram(guest)))

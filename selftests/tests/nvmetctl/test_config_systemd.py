@@ -15,7 +15,6 @@ LVM_IDLE = "while [[ $(systemctl list-units --no-legend 'lvm-activate-*') ]]; do
 LATE = "/dev/mapper/late"
 
 
-@pytest.mark.slow
 @pytest.mark.kernels("stable")
 @pytest.mark.machine(systemd=True)
 def test_a_disk_that_comes_late_and_then_grows(guest):

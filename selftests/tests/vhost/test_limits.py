@@ -162,7 +162,6 @@ def test_page_faults_that_never_end_hold_no_disk(guest, hypervisor, kind):
     assert other.read(0, PAGE) == b"2" * PAGE
 
 
-@pytest.mark.slow
 @pytest.mark.kernels("stable", "backports")
 def test_a_vmm_that_withholds_its_own_pages_can_be_killed(guest, hypervisor, kind):
     hypervisor.configure(endpoints.disk(kind, backends.ram(guest)))
