@@ -521,6 +521,8 @@ static void serve(int connection)
 	setsockopt(connection, IPPROTO_TCP, TCP_NODELAY, &(int) { 1 }, sizeof(int));
 	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
 		dup2(connection, fd);
+	/* Unbuffered, errx() writes in pieces, and another thread's answer could come between. */
+	setlinebuf(stderr);
 	while (fgets(line, sizeof(line), stdin))
 		obey(strtok(line, SEPARATORS) ?: "");
 }

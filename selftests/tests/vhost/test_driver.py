@@ -36,3 +36,16 @@ def test_the_load_notices_a_disk_that_forgets(hypervisor, kind):
     vm.start_load()
     with pytest.raises(DriverDied, match="wrong data at byte 0"):
         vm.progress()
+
+
+@pytest.mark.kernels("stable")
+def test_no_answer_splits_the_loads_last_words(hypervisor):
+    """The load fails in a thread of its own, while the main thread answers."""
+    hypervisor.configure(endpoints.disk("blk", "null:64M", device_block_size=512))
+    for _ in range(50):
+        vm = hypervisor.attach("blk")
+        vm.start_load()
+        with pytest.raises(DriverDied, match="^virtio-driver: wrong data at byte 0 .*\n"):
+            while vm.completed() < 64:
+                pass
+        hypervisor.end(vm)
