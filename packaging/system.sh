@@ -37,9 +37,9 @@ remove_version() {
 	rm -r "/usr/src/nvmet-fast-$1"
 }
 
-# Remove the installed files named on standard input.
+# Remove the installed files named on standard input, and those of our folders that this empties.
 remove_files() {
-	local file
+	local file folder
 
 	while read -r file; do
 		if [[ $file == *.service && -e $file ]] && command -v systemctl >/dev/null; then
@@ -47,6 +47,11 @@ remove_files() {
 			systemctl --quiet disable "${file##*/}"
 		fi
 		rm -f "$file"
+		folder=${file%/*}
+		while [[ $folder == *@(/nvmetctl*|/nvmet-fast*|.service.d) ]] &&
+			rmdir "$folder" 2>/dev/null; do
+			folder=${folder%/*}
+		done
 	done
 }
 

@@ -15,8 +15,6 @@ rm -f /etc/systemd/system/nvmet.service.d/nvmet-fast-takeover.conf
 if [ -e "$MANIFEST" ]; then
 	remove_files <"$MANIFEST"
 	rm -r "$LOCAL/lib/nvmetctl"
-	rmdir "$LOCAL"/lib/systemd/system/{tlshd,rtslib-fb-targetctl,target}.service.d "$AGENTS" \
-		2>/dev/null || true
 	reload_managers
 fi
 for version in $(installed_versions); do

@@ -100,6 +100,8 @@ def test_install_repeat_upgrade_and_uninstall(system):
     left = {name for name in system.files().keys() - before if not NOT_OURS.match(name)}
     kept = {name for name in left if "dpkg" not in name and "/run/" not in name}
     assert kept == {CONFIG, RESERVATIONS}
+    ours = "-name '*nvmetctl*' -o -name '*nvmet-fast*' -o -name '*.service.d'"
+    assert system.run(f"find /usr/local /usr/src /usr/lib/ocf {ours}") == ""
 
 
 def test_a_kernel_without_rdma_or_lio_gets_the_other_modules(system):
