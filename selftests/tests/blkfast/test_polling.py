@@ -22,6 +22,8 @@ def test_two_pollers_take_no_lock_of_ours(guest, target, raw_host):
     sources = (host.CHECKOUT / "drivers").rglob("*.c")
     ours = {name for source in sources for name in LOCK_DEFINITION.findall(source.read_text())}
     target.export(backends.ram(guest))
+    # The statistics do not say who took a lock, and the balancer's worker takes one now and then.
+    blkfast.configure(guest, balance=0)
     controller, queues = raw_host(), []
     for cpu in (0, 1):
         queues.append(controller.io_queue())
