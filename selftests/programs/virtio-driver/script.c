@@ -255,10 +255,12 @@ static void do_trickle(void)
 
 	if (pid < 0)
 		err(1, "fork");
-	if (pid) {
-		answer(pid);
+	if (pid)
 		return;
-	}
+	/* The parent may be killed after the answer, and must be the one to release the device. */
+	close(device.fd);
+	answer(getpid());
+	fflush(stdout);
 	close_range(0, faults - 1, 0);
 	close_range(faults + 1, ~0U, 0);
 	while (count--)
