@@ -45,7 +45,7 @@ def test_no_answer_splits_the_loads_last_words(hypervisor):
     for _ in range(50):
         vm = hypervisor.attach("blk")
         vm.start_load()
-        with pytest.raises(DriverDied, match="^virtio-driver: wrong data at byte 0 .*\n"):
+        with pytest.raises(DriverDied, match=r"^virtio-driver: wrong data at byte 0 .*\n"):
             while vm.completed() < 64:
                 pass
         hypervisor.end(vm)
