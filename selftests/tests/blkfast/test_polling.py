@@ -22,8 +22,6 @@ def test_two_pollers_take_no_lock_of_ours(guest, target, raw_host):
     sources = (host.CHECKOUT / "drivers").rglob("*.c")
     ours = {name for source in sources for name in LOCK_DEFINITION.findall(source.read_text())}
     target.export(backends.ram(guest))
-    # The statistics do not say who took a lock, and the balancer's worker takes one now and then.
-    blkfast.configure(guest, balance=0)
     controller, queues = raw_host(), []
     for cpu in (0, 1):
         queues.append(controller.io_queue())
@@ -42,10 +40,18 @@ def test_two_pollers_take_no_lock_of_ours(guest, target, raw_host):
             for queue, replies in zip(queues, batches, strict=True):
                 queue.wait(*replies)
 
-    # Of 512 commands. The admin queue takes the controller's lock to check its keep-alive.
-    taken = acquisitions(load)
-    assert taken.pop("&ctrl->lock", 0) < 32
-    assert not taken
+    def locks_under_load():
+        # Of 512 commands. The admin queue takes the controller's lock to check its keep-alive.
+        taken = acquisitions(load)
+        assert taken.pop("&ctrl->lock", 0) < 32
+        return set(taken)
+
+    # The statistics do not say who took a lock, and the balancer's worker takes this one.
+    assert locks_under_load() <= {"blkfast_placement_lock"}
+    blkfast.configure(guest, balance=0)
+    # A run of the balancer that was already queued still takes its lock.
+    guest.run("sleep 2")
+    assert not locks_under_load()
     assert "nvf_config_lock" in acquisitions(lambda: controller.admin.run(nvme.identify(1)))
 
 
