@@ -231,13 +231,13 @@ class Vmm:
     def completed(self) -> int:
         return self.ask("count")[0]
 
-    def progress(self, count: int = 64) -> None:
+    def progress(self, count: int = 64, pause: float = 0.05) -> None:
         """Wait until the load has completed some more requests."""
         goal, deadline = self.completed() + count, time.monotonic() + TIMEOUT_SECONDS
         while self.completed() < goal:
             if time.monotonic() > deadline:
                 raise LabError("the load has stalled")
-            time.sleep(0.05)
+            time.sleep(pause)
 
     def finish_load(self) -> int:
         """Every request must come back, once. Return how many there were."""

@@ -46,6 +46,5 @@ def test_no_answer_splits_the_loads_last_words(hypervisor):
         vm = hypervisor.attach("blk")
         vm.start_load()
         with pytest.raises(DriverDied, match=r"^virtio-driver: wrong data at byte 0 .*\n"):
-            while vm.completed() < 64:
-                pass
+            vm.progress(pause=0)
         hypervisor.end(vm)
